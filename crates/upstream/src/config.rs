@@ -1,0 +1,206 @@
+//! How to reach one server, with every variable already resolved.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use toolyard_wire::{DEFAULT_MAX_DEPTH, Secret};
+
+/// Everything that a connection depends on. Two equal values describe the same connection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ServerConfig {
+    pub transport: Transport,
+    pub protocol: Protocol,
+    /// For one request, the wait for a free slot included.
+    pub timeout: Duration,
+    /// For one handshake.
+    pub connect_timeout: Duration,
+    /// Unset, HTTP servers are probed every 180 s and stdio servers never. At least 5 s.
+    pub keepalive_interval: Option<Duration>,
+    /// Closes the connection this long after its last request; the next request opens it again.
+    pub idle_timeout: Option<Duration>,
+    /// Closes the connection at this age, once no request is in flight.
+    pub max_lifetime: Option<Duration>,
+    pub max_concurrent_requests: Option<NonZeroUsize>,
+    /// Offers the cached catalogue, where there is one, and connects on first use.
+    pub lazy: bool,
+    pub retry: RetryPolicy,
+    pub max_message_bytes: usize,
+    pub max_depth: usize,
+    pub max_pages: usize,
+    /// Values that went into this configuration and must be kept out of errors and logs.
+    pub secrets: Vec<Secret>,
+}
+
+impl ServerConfig {
+    pub fn new(transport: Transport) -> ServerConfig {
+        ServerConfig {
+            transport,
+            protocol: Protocol::Auto,
+            timeout: Duration::from_secs(300),
+            connect_timeout: Duration::from_secs(60),
+            keepalive_interval: None,
+            idle_timeout: None,
+            max_lifetime: None,
+            max_concurrent_requests: None,
+            lazy: false,
+            retry: RetryPolicy::default(),
+            max_message_bytes: 64 << 20,
+            max_depth: DEFAULT_MAX_DEPTH,
+            max_pages: 50,
+            secrets: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    Stdio(StdioConfig),
+    Http(HttpConfig),
+}
+
+impl Transport {
+    /// `stdio`, `http` or `sse`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Transport::Stdio(_) => "stdio",
+            Transport::Http(http) if http.style == HttpStyle::Sse => "sse",
+            Transport::Http(_) => "http",
+        }
+    }
+}
+
+/// Which era to speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    /// `initialize` first, and `server/discover` if that is refused.
+    Auto,
+    Legacy,
+    Modern,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct StdioConfig {
+    pub command: String,
+    pub args: Vec<Secret>,
+    /// Added to the few harmless variables that every child inherits.
+    pub env: Vec<(String, Secret)>,
+    pub cwd: Option<PathBuf>,
+}
+
+impl StdioConfig {
+    pub fn new(command: impl Into<String>, args: impl IntoIterator<Item = impl Into<Secret>>) -> StdioConfig {
+        let args = args.into_iter().map(Into::into).collect();
+        StdioConfig { command: command.into(), args, env: Vec::new(), cwd: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct HttpConfig {
+    /// Secret because hosted servers often carry their token in the path or query.
+    pub url: Secret,
+    pub style: HttpStyle,
+    /// Sent on every request to the server's own origin.
+    pub headers: Vec<(String, Secret)>,
+    /// Where the old SSE transport posts, for a server behind a proxy that announces the wrong path.
+    pub sse_post_path: Option<String>,
+    pub skip_preflight: bool,
+    pub redirects: Redirects,
+    pub verify: Verify,
+    pub client_certificate: Option<ClientCertificate>,
+}
+
+impl HttpConfig {
+    pub fn new(url: impl Into<Secret>) -> HttpConfig {
+        HttpConfig {
+            url: url.into(),
+            style: HttpStyle::Streamable,
+            headers: Vec::new(),
+            sse_post_path: None,
+            skip_preflight: false,
+            redirects: Redirects::SameOrigin,
+            verify: Verify::SystemRoots,
+            client_certificate: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HttpStyle {
+    /// Streamable HTTP, falling back to the old transport where the first POST is refused.
+    Streamable,
+    /// The HTTP+SSE transport of 2024-11-05.
+    Sse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Redirects {
+    SameOrigin,
+    /// Other origins too. No configured header or credential follows there.
+    AnyOrigin,
+}
+
+/// Which server certificates to trust.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Verify {
+    SystemRoots,
+    /// Only the roots in this PEM file.
+    Bundle(PathBuf),
+    Disabled,
+}
+
+/// PEM files for mutual TLS.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ClientCertificate {
+    pub certificate: PathBuf,
+    /// Absent when the certificate's file holds the key too.
+    pub key: Option<PathBuf>,
+    pub passphrase: Option<Secret>,
+}
+
+/// When to try a failing server again, and when to leave it alone. Backoff waits vary by up to a fifth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RetryPolicy {
+    /// The first wait between attempts. It doubles up to `max_backoff`.
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+    /// Retries before a server that has never connected is parked.
+    pub start_retries: u32,
+    /// Failed attempts and lost unproven sessions before a server that has connected is parked.
+    pub reconnect_retries: u32,
+    /// The first wait before a parked server is probed. It doubles up to `max_park`.
+    pub park: Duration,
+    pub max_park: Duration,
+    /// The least time between probes that callers set off by listing or calling.
+    pub probe_gap: Duration,
+    /// How long discovery leaves a server alone after a failed start. It doubles up to `max_cooldown`.
+    pub cooldown: Duration,
+    pub max_cooldown: Duration,
+    /// Transport failures in a row that open the circuit breaker.
+    pub breaker_failures: u32,
+    pub breaker_open: Duration,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> RetryPolicy {
+        let seconds = Duration::from_secs;
+        RetryPolicy {
+            backoff: seconds(1),
+            max_backoff: seconds(60),
+            start_retries: 3,
+            reconnect_retries: 5,
+            park: seconds(300),
+            max_park: seconds(3600),
+            probe_gap: seconds(10),
+            cooldown: seconds(30),
+            max_cooldown: seconds(600),
+            breaker_failures: 3,
+            breaker_open: seconds(60),
+        }
+    }
+}
