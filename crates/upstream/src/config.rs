@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use toolyard_wire::{DEFAULT_MAX_DEPTH, Secret};
 
 /// Everything that a connection depends on. Two equal values describe the same connection.
@@ -89,12 +90,47 @@ pub struct StdioConfig {
     /// Added to the few harmless variables that every child inherits.
     pub env: Vec<(String, Secret)>,
     pub cwd: Option<PathBuf>,
+    /// Unset, the child can do whatever its host can.
+    pub sandbox: Option<Sandbox>,
 }
 
 impl StdioConfig {
     pub fn new(command: impl Into<String>, args: impl IntoIterator<Item = impl Into<Secret>>) -> StdioConfig {
         let args = args.into_iter().map(Into::into).collect();
-        StdioConfig { command: command.into(), args, env: Vec::new(), cwd: None }
+        StdioConfig { command: command.into(), args, env: Vec::new(), cwd: None, sandbox: None }
+    }
+}
+
+/// A wall around a child process. Where the kernel cannot build it, the child is not started.
+///
+/// The system's folders and the command's own installation are always readable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// Further files and folders that the child may read and run.
+    pub read: Vec<PathBuf>,
+    /// Files and folders that it may also change.
+    pub write: Vec<PathBuf>,
+    pub network: bool,
+    /// In bytes, for each process.
+    pub memory_limit: Option<u64>,
+    /// A private folder, created on demand. It becomes `HOME` and the default working directory, and holds
+    /// `TMPDIR` and the XDG folders.
+    pub home: Option<PathBuf>,
+    /// Never reachable, even beneath a readable path. Only `home` may lie beneath one of these.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Default for Sandbox {
+    fn default() -> Sandbox {
+        Sandbox {
+            read: Vec::new(),
+            write: Vec::new(),
+            network: true,
+            memory_limit: None,
+            home: None,
+            hidden: Vec::new(),
+        }
     }
 }
 
@@ -112,6 +148,10 @@ pub struct HttpConfig {
     pub redirects: Redirects,
     pub verify: Verify,
     pub client_certificate: Option<ClientCertificate>,
+    /// Where the host of `url` may be.
+    pub addresses: Addresses,
+    /// Where another host that a redirect names may be, besides the public internet.
+    pub allow_networks: Vec<IpNet>,
 }
 
 impl HttpConfig {
@@ -125,8 +165,20 @@ impl HttpConfig {
             redirects: Redirects::SameOrigin,
             verify: Verify::SystemRoots,
             client_certificate: None,
+            addresses: Addresses::Any,
+            allow_networks: Vec::new(),
         }
     }
+}
+
+/// Which addresses a host name may resolve to. Checked each time a connection is opened.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Addresses {
+    /// For a URL that the operator wrote.
+    #[default]
+    Any,
+    /// Public addresses, and those in these networks.
+    PublicOr(Vec<IpNet>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

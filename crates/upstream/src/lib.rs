@@ -1,8 +1,10 @@
 //! A supervised MCP client: talks to one server over any transport and revision, and keeps it alive.
 
 mod config;
+mod process;
 
 pub use config::{
-    ClientCertificate, HttpConfig, HttpStyle, Protocol, Redirects, RetryPolicy, ServerConfig, StdioConfig,
-    Transport, Verify,
+    Addresses, ClientCertificate, HttpConfig, HttpStyle, Protocol, Redirects, RetryPolicy, Sandbox,
+    ServerConfig, StdioConfig, Transport, Verify,
 };
+pub use process::suspicious;

@@ -1,0 +1,5 @@
+//! Starts child processes.
+
+mod screen;
+
+pub use screen::suspicious;
