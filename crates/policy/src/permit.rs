@@ -1,0 +1,74 @@
+//! What a caller may do on one server.
+
+use crate::scope::Selection;
+use crate::server::Target;
+use crate::{Denial, ServerRules, Standing};
+
+/// Proof that a caller reaches a server. Only this crate can make one.
+#[derive(Clone, Copy, Debug)]
+pub struct Permit<'a> {
+    standing: Standing<'a>,
+    server: Target<'a>,
+    selection: Selection,
+}
+
+impl<'a> Permit<'a> {
+    pub(crate) fn new(standing: Standing<'a>, server: Target<'a>, selection: Selection) -> Permit<'a> {
+        Permit { standing, server, selection }
+    }
+
+    pub fn rules(&self) -> &'a ServerRules {
+        self.server.rules
+    }
+
+    /// Decides for listing and calling alike, by the upstream's own name for the tool. Allocates nothing.
+    pub fn tool(&self, bare: &str) -> Result<(), Denial> {
+        let Standing { chain, caller } = &self.standing;
+        self.rules().offers(bare)?;
+        chain.tool(self.server, bare)?;
+        if self.selection == Selection::Tools && !caller.scope.lists_tool(chain.snapshot, self.server, bare) {
+            return Err(Denial::OutOfScope);
+        }
+        Ok(())
+    }
+
+    /// If true, [`Permit::tool`] allows any name, so a listing needs no filtering.
+    pub fn all_tools(&self) -> bool {
+        let chain = &self.standing.chain;
+        self.selection == Selection::Whole
+            && !self.rules().filters_tools()
+            && chain.holders().all(|holder| holder.blocked_tools().is_empty())
+            && chain.allows_unlisted(self.server)
+    }
+
+    /// If false, [`Permit::arguments`] allows any names, so the arguments need no parsing.
+    pub fn restricts_arguments(&self, tool: &str) -> bool {
+        self.rules().argument_lists(tool).next().is_some()
+    }
+
+    /// Checks the names of a call's top-level arguments.
+    pub fn arguments<'n>(&self, tool: &str, mut names: impl Iterator<Item = &'n str>) -> Result<(), Denial> {
+        match names.find(|name| self.rules().argument_lists(tool).any(|list| !list.contains(name))) {
+            // The name is the caller's, of any length, and goes into a record.
+            Some(name) => Err(Denial::Argument { name: name.chars().take(128).collect() }),
+            None => Ok(()),
+        }
+    }
+
+    pub fn prompts(&self) -> Result<(), Denial> {
+        self.beyond_tools(self.rules().prompts, "tools.prompts")
+    }
+
+    /// Unless this gives [`Denial::SwitchedOff`], the caller may still read the `ui://` resources of its tools.
+    pub fn resources(&self) -> Result<(), Denial> {
+        self.beyond_tools(self.rules().resources, "tools.resources")
+    }
+
+    fn beyond_tools(&self, offered: bool, setting: &'static str) -> Result<(), Denial> {
+        if !offered {
+            return Err(Denial::SwitchedOff { setting });
+        }
+        self.standing.chain.prompts_and_resources(self.server)?;
+        if self.selection == Selection::Whole { Ok(()) } else { Err(Denial::OutOfScope) }
+    }
+}

@@ -1,0 +1,162 @@
+//! An accepted caller, and the servers and routes that it reaches.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use crate::chain::Chain;
+use crate::server::Target;
+use crate::{
+    Caller, Denial, KeyHash, Permit, Principal, PrincipalId, Role, ServerId, ServerRules, Snapshot, Subject,
+    routes,
+};
+
+/// A caller whose key, and every principal behind it, is in good standing.
+#[derive(Clone, Copy)]
+pub struct Standing<'a> {
+    pub(crate) chain: Chain<'a>,
+    pub(crate) caller: &'a Caller,
+}
+
+impl Snapshot {
+    /// Accepts a caller, unless a principal behind it is unknown, blocked or expired. The snapshot must be that
+    /// of the caller's tenant. Allocates nothing.
+    pub fn standing<'a>(&'a self, caller: &'a Caller, now: Timestamp) -> Result<Standing<'a>, Denial> {
+        let chain = match &caller.subject {
+            Subject::Master | Subject::Open => Chain::keyless(self),
+            Subject::Key(hash) => Chain::of_key(self, self.presented_key(hash, now)?)?,
+        };
+        let chain = chain.for_end_user(caller.end_user.as_ref());
+        for principal in chain.principals() {
+            if principal.blocked {
+                return Err(Denial::Blocked(principal.id.clone()));
+            }
+            if principal.is_expired(now) {
+                return Err(Denial::Expired(principal.id.clone()));
+            }
+        }
+        Ok(Standing { chain, caller })
+    }
+
+    fn presented_key(&self, hash: &KeyHash, now: Timestamp) -> Result<&Principal, Denial> {
+        let id = PrincipalId::Key(*hash);
+        if let Some(key) = self.principal(&id) {
+            return Ok(key);
+        }
+        let key = self.successor(hash).ok_or(Denial::UnknownKey)?;
+        let in_grace = key.previous_key.as_ref().is_some_and(|previous| now < previous.expires);
+        if in_grace { Ok(key) } else { Err(Denial::Expired(id)) }
+    }
+}
+
+impl<'a> Standing<'a> {
+    /// Allocates nothing, and looks at no other server or key.
+    pub fn server(&self, id: &ServerId) -> Result<Permit<'a>, Denial> {
+        let snapshot = self.chain.snapshot;
+        let server = snapshot.target(snapshot.server(id).ok_or(Denial::UnknownServer)?);
+        self.chain.server(server)?;
+        self.narrow(server)
+    }
+
+    /// Every server that [`Standing::server`] allows, in the order of their handles.
+    pub fn servers(&self) -> Vec<Permit<'a>> {
+        let mut permits: Vec<_> =
+            self.chain.servers().into_iter().flat_map(|server| self.narrow(server)).collect();
+        permits.sort_by_key(|permit| permit.rules().handle());
+        permits
+    }
+
+    fn narrow(&self, server: Target<'a>) -> Result<Permit<'a>, Denial> {
+        if !self.is_near_enough(server.rules) {
+            return Err(Denial::PrivateServer);
+        }
+        let selection = self.caller.scope.selection(self.chain.snapshot, server).ok_or(Denial::OutOfScope)?;
+        Ok(Permit::new(*self, server, selection))
+    }
+
+    fn is_near_enough(&self, server: &ServerRules) -> bool {
+        server.available_on_public_internet || self.caller.internal
+    }
+
+    pub fn role(&self) -> Role {
+        if self.caller.subject == Subject::Master { Role::ProxyAdmin } else { self.chain.role() }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.role() == Role::ProxyAdmin
+    }
+
+    /// For a secret in its grace period, this is the key that replaced it.
+    pub fn key(&self) -> Option<&'a Principal> {
+        self.chain.key
+    }
+
+    /// The key's team's organization, else the key's own.
+    pub fn organization(&self) -> Option<&'a Principal> {
+        let [own, teams] = self.chain.organizations;
+        teams.or(own)
+    }
+
+    /// Those whose limits apply: key, team, user, organizations and end user, as far as they exist.
+    pub fn principals(&self) -> impl Iterator<Item = &'a Principal> + use<'a> {
+        self.chain.principals()
+    }
+
+    /// Whether the key is offered the search tools in place of its catalogue.
+    pub fn tool_search(&self) -> bool {
+        self.key().and_then(|key| key.grant.as_ref()).is_some_and(|grant| grant.mcp_tool_search_enabled)
+    }
+
+    /// Whether the caller may use a route at all; its handler still decides what the role may do there.
+    /// `path` is as the router matches it, without the query and the `/p/{tenant}` prefix.
+    pub fn route(&self, method: &str, path: &str) -> Result<(), Denial> {
+        let route = routes::Route::new(method, path);
+        if self.caller.subject == Subject::Open && !route.is_for_tools() {
+            return Err(Denial::KeyRequired);
+        }
+        if let Some(key) = self.key() {
+            route.check_key(key)?;
+        }
+        if self.role().is_read_only() && !route.is_read() && !route.is_for_tools() {
+            return Err(Denial::ReadOnly(self.role()));
+        }
+        Ok(())
+    }
+
+    /// Whether the management API shows the server. Seeing a server never permits calling it.
+    pub fn sees(&self, id: &ServerId) -> bool {
+        self.chain
+            .snapshot
+            .server(id)
+            .is_some_and(|server| self.sees_ungranted(server) || self.server(id).is_ok())
+    }
+
+    /// Every server that [`Standing::sees`], in the order of their lowercase names.
+    pub fn visible_servers(&self) -> Vec<&'a ServerRules> {
+        let all = self.chain.snapshot.servers().map(AsRef::as_ref);
+        let mut servers: Vec<&ServerRules> = all.filter(|server| self.sees(&server.id)).collect();
+        servers.sort_by_cached_key(|server| server.name.to_lowercase());
+        servers
+    }
+
+    fn sees_ungranted(&self, server: &ServerRules) -> bool {
+        let view_all = self.chain.snapshot.rules().view_all && self.is_near_enough(server);
+        !self.key().is_some_and(Principal::is_route_limited) && (self.role().reads_everything() || view_all)
+    }
+
+    /// Whether the management API shows the toolset: to admins, and to a key that has it or whose team has.
+    pub fn sees_toolset(&self, id: &str) -> bool {
+        let has = |principal: &Principal| {
+            principal.grant.as_ref().is_some_and(|grant| grant.mcp_toolsets.contains(id))
+        };
+        self.chain.snapshot.toolset(id).is_some()
+            && (self.role().reads_everything()
+                || [self.chain.key, self.chain.team].into_iter().flatten().any(has))
+    }
+}
+
+impl fmt::Debug for Standing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Standing").field("caller", self.caller).finish_non_exhaustive()
+    }
+}
