@@ -1,0 +1,131 @@
+//! `cargo xtask bench`: what toolyard costs, measured beside nginx in the same run.
+
+mod calls;
+mod http;
+mod load;
+mod machine;
+mod nginx;
+mod startup;
+mod upstream;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use self::load::Work;
+use self::machine::Cores;
+use crate::cargo;
+
+/// One line of the report, or one for each era.
+struct Scenario {
+    name: &'static str,
+    /// Scenarios that follow each other with the same columns share a table.
+    columns: &'static [&'static str],
+    measure: fn(&Bench) -> Result<Vec<Row>>,
+}
+
+/// The cells that follow the scenario's name.
+type Row = Vec<String>;
+
+const SCENARIOS: &[Scenario] = &[
+    Scenario {
+        name: "Small call, 64 connections",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64),
+    },
+    Scenario {
+        name: "One call at a time",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 1),
+    },
+    Scenario {
+        name: "1 MiB result, 4 connections",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::LargeResult, 4),
+    },
+    Scenario {
+        name: "Listing 1,000 tools, 4 connections",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::Listing, 4),
+    },
+    Scenario { name: "Start with no servers", columns: startup::COLUMNS, measure: startup::empty },
+    Scenario {
+        name: "Start with 1,000 tenants of 5 lazy servers",
+        columns: startup::COLUMNS,
+        measure: startup::tenants,
+    },
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only the scenarios whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    /// Measure this toolyard instead of building the release
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    /// How many rounds each median is taken from
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The measured length of a round
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: u64,
+}
+
+/// What every scenario works with.
+struct Bench {
+    binary: PathBuf,
+    rounds: usize,
+    round: Duration,
+    cores: Cores,
+}
+
+pub(crate) fn run(options: Options) -> Result<()> {
+    if cfg!(debug_assertions) {
+        // An unoptimized load generator would be the bottleneck.
+        let optimized = cargo::build(&["build", "--release", "--package", "xtask"], "xtask")?;
+        ensure!(optimized != std::env::current_exe()?, "turn off debug-assertions in the release profile");
+        return Err(Command::new(optimized).args(std::env::args_os().skip(1)).exec().into());
+    }
+    let binary = match options.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => cargo::build(&["build", "--release", "--package", "toolyard"], "toolyard")?,
+    };
+    let round = Duration::from_secs(options.seconds);
+    let bench = Bench { binary, rounds: options.rounds.into(), round, cores: Cores::choose()? };
+    bench.cores.pin_this_process()?;
+    println!(
+        "{}; {}; medians of {} rounds of {round:?}",
+        machine::describe()?,
+        nginx::version()?,
+        bench.rounds
+    );
+
+    let mut heading: &[&str] = &[];
+    for scenario in SCENARIOS.iter().filter(|scenario| scenario.name.contains(&options.only)) {
+        if heading != scenario.columns {
+            heading = scenario.columns;
+            println!("\n| Work | {} |\n|{}", heading.join(" | "), " --- |".repeat(heading.len() + 1));
+        }
+        for row in (scenario.measure)(&bench).context(scenario.name)? {
+            println!("| {} | {} |", scenario.name, row.join(" | "));
+        }
+    }
+    ensure!(!heading.is_empty(), "no scenario has {:?} in its name", options.only);
+    Ok(())
+}
+
+/// Runs each scenario for a moment and drops the figures, so that the tests notice a broken benchmark.
+pub(crate) fn rehearse(binary: PathBuf) -> Result<()> {
+    let bench = Bench { binary, rounds: 1, round: Duration::from_millis(100), cores: Cores::choose()? };
+    SCENARIOS.iter().try_for_each(|scenario| (scenario.measure)(&bench).map(drop).context(scenario.name))
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
