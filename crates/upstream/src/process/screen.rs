@@ -64,7 +64,7 @@ pub fn suspicious(stdio: &StdioConfig) -> Option<String> {
 }
 
 /// The command's base name in lower case, without a Windows extension.
-pub(super) fn program_name(command: &str) -> String {
+pub(crate) fn program_name(command: &str) -> String {
     let name = Path::new(command.trim()).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.strip_suffix(".exe").or_else(|| name.strip_suffix(".cmd")).unwrap_or(&name).to_owned()
 }

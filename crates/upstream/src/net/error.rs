@@ -1,0 +1,55 @@
+//! Why a request failed, and whether it is safe to send again.
+
+use std::error::Error;
+use std::io;
+
+use rustls::AlertDescription as Alert;
+
+use super::endpoint::Origin;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct NetError {
+    /// Holds no header value, and nothing of a URL but its origin.
+    pub message: String,
+    /// False only if the server provably did not act on the request.
+    pub written: bool,
+    /// Trying again will not help until somebody changes something.
+    pub permanent: bool,
+}
+
+impl NetError {
+    pub(super) fn permanent(message: String) -> NetError {
+        NetError { message, written: false, permanent: true }
+    }
+
+    pub(super) fn transient(message: String) -> NetError {
+        NetError { message, written: false, permanent: false }
+    }
+
+    /// A failure on an open socket. Under TLS 1.3 a refused client certificate shows only after the handshake.
+    pub(super) fn broken(origin: &Origin, error: &(dyn Error + 'static), written: bool) -> NetError {
+        let causes = || std::iter::successors(Some(error), |error| (*error).source());
+        let tls = causes().find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+        let remedy = tls.and_then(|error| match error {
+            rustls::Error::InvalidCertificate(_) => {
+                Some("check the host name, or set `ssl_verify` to a PEM file of the roots that sign its certificate")
+            }
+            rustls::Error::AlertReceived(
+                Alert::CertificateRequired
+                | Alert::BadCertificate
+                | Alert::CertificateExpired
+                | Alert::CertificateUnknown
+                | Alert::UnknownCA,
+            ) => Some("set `client_cert` to a certificate that the server accepts"),
+            rustls::Error::InvalidMessage(_) if !written => Some("if it speaks plain HTTP, use an http:// URL"),
+            _ => None,
+        });
+        let cause = causes().last().unwrap_or(error);
+        let message = match remedy {
+            Some(remedy) => format!("TLS with {origin} failed: {cause}; {remedy}"),
+            None => format!("the connection to {origin} failed: {cause}; check the server's own log"),
+        };
+        NetError { message, written, permanent: remedy.is_some() }
+    }
+}
