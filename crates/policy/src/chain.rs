@@ -125,7 +125,7 @@ impl<'a> Chain<'a> {
             let of = key.principal.id.clone();
             return Err(Denial::GrantRequired { of, setting: "require_key_mcp_access_defined" });
         }
-        if key.has_set() && !key.has_word(Grant::TEAM_SERVERS) {
+        if !key.defers() {
             grants(key, server)?;
         }
         grants(team, server)
@@ -136,7 +136,7 @@ impl<'a> Chain<'a> {
     pub(crate) fn servers(&self) -> Vec<Target<'a>> {
         let snapshot = self.snapshot;
         let key = self.key.map(|key| self.holder(key));
-        let inherits = key.is_none_or(|key| !key.has_set() || key.has_word(Grant::TEAM_SERVERS));
+        let inherits = key.is_none_or(Holder::defers);
         let sources = || key.into_iter().chain(self.holders().skip(1).filter(|_| inherits));
         let candidates: Vec<&Arc<ServerRules>> =
             if self.reaches_everything() || sources().any(Holder::has_every_server) {

@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use crate::chain::Chain;
 use crate::holder::{Holder, ToolList};
 use crate::server::Target;
-use crate::{Grant, KeyType, Limits, MemberRole, Principal, PrincipalId, ServerRules, Snapshot, Standing};
+use crate::{
+    Grant, KeyType, Limits, MemberRole, Principal, PrincipalId, Role, ServerRules, Snapshot, Standing,
+};
 
 /// What a principal that is being saved would have too much of.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,11 +22,13 @@ pub enum Excess {
     )]
     Server(String),
     #[error(
-        "These tools of server `{0}` are not allowed: they are beyond what you may give; narrow \
-         `mcp_tool_permissions`, keep `blocked_tools`, or ask an admin"
+        "These tools of server `{0}` are not allowed: they are beyond what you may give; list fewer in \
+         `mcp_tool_permissions` or ask an admin"
     )]
     Tools(String),
-    #[error("This `{0}` is not allowed: it is beyond what you may give; narrow it or ask an admin")]
+    #[error(
+        "This `{0}` is not allowed: it is beyond what you may give; stay within your own or ask an admin"
+    )]
     Field(&'static str),
 }
 
@@ -36,9 +40,7 @@ impl Standing<'_> {
         if self.is_admin() {
             return Ok(());
         }
-        if self.key().is_none() || principal.id.key().is_none() {
-            return Err(Excess::Field("kind of principal"));
-        }
+        require(principal.id.key().is_some(), "kind of principal")?;
         let own = self.chain.for_end_user(None);
         let new = chain_of(own.snapshot, principal)?;
         owners_within(&new, &own)?;
@@ -121,44 +123,35 @@ fn require(holds: bool, field: &'static str) -> Result<(), Excess> {
     if holds { Ok(()) } else { Err(Excess::Field(field)) }
 }
 
-/// A new key stays under its maker's team and organizations, and speaks for nobody whom its maker cannot.
-fn owners_within(new: &Chain<'_>, own: &Chain<'_>) -> Result<(), Excess> {
-    let (Some(new_key), Some(own_key)) = (new.key, own.key) else {
-        return require(false, "kind of principal");
-    };
-    let membership = |user: &Option<_>| new.team?.members.get::<std::sync::Arc<str>>(user.as_ref()?).copied();
-    let joins = own_key.team.is_none() && membership(&own_key.user).is_some();
-    require(new_key.team == own_key.team || joins, "team_id")?;
-
-    let for_the_team = new_key.user.is_none() || membership(&new_key.user).is_some();
-    let leads = membership(&own_key.user) == Some(MemberRole::Admin);
-    require(new_key.user == own_key.user || (leads && for_the_team), "user_id")?;
-
-    let has = |chain: &Chain<'_>, id: &PrincipalId| {
-        chain.organizations.iter().flatten().any(|found| found.id == *id)
-    };
-    let keeps = own.organizations.iter().flatten().all(|organization| has(new, &organization.id));
-    let claimed = new_key
-        .organization
-        .as_ref()
-        .filter(|id| new.team.is_none_or(|team| team.organization.as_ref() != Some(id)));
-    require(
-        keeps && claimed.is_none_or(|id| has(own, &PrincipalId::Organization(id.clone()))),
-        "organization_id",
-    )
+fn keys<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(Holder<'a>, Holder<'a>), Excess> {
+    let (new_key, bound_key) = new.key.zip(bound.key).ok_or(Excess::Field("kind of principal"))?;
+    Ok((new.holder(new_key), bound.holder(bound_key)))
 }
 
-fn key_within(new: &Chain<'_>, bound: &Chain<'_>) -> Result<(), Excess> {
-    let (Some(new_key), Some(bound_key)) = (new.key, bound.key) else {
-        return require(false, "kind of principal");
-    };
+/// A new key stays under its maker's team and organizations, and speaks for nobody whom its maker cannot.
+fn owners_within<'a>(new: &Chain<'a>, own: &Chain<'a>) -> Result<(), Excess> {
+    let (Holder { principal: new_key, .. }, Holder { principal: own_key, .. }) = keys(new, own)?;
+    let membership = |key: &Principal| new.team?.members.get(key.user.as_ref()?).copied();
+    let joins = own_key.team.is_none() && membership(own_key).is_some();
+    require(new_key.team == own_key.team || joins, "team_id")?;
+
+    let for_the_team = new_key.user.is_none() || membership(new_key).is_some();
+    let leads = membership(own_key) == Some(MemberRole::Admin);
+    require(new_key.user == own_key.user || (leads && for_the_team), "user_id")?;
+
+    let under = |chain: &Chain<'_>, id: &PrincipalId| chain.principals().any(|principal| principal.id == *id);
+    require(own.organizations.iter().flatten().all(|found| under(new, &found.id)), "organization_id")?;
+    let [claimed, _] = new.organizations;
+    let of_the_team = new.team.is_some_and(|team| team.organization == new_key.organization);
+    require(of_the_team || claimed.is_none_or(|claimed| under(own, &claimed.id)), "organization_id")
+}
+
+fn key_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Excess> {
+    let (Holder { principal: new_key, .. }, Holder { principal: bound_key, .. }) = keys(new, bound)?;
     require(bound.role().includes(new.role()), "user_role")?;
     // A role on the key itself would outlast a later demotion of the user.
-    let pinned_role = new_key.role.filter(|role| *role != crate::Role::InternalUserViewer);
-    require(
-        pinned_role.is_none_or(|role| bound_key.role.is_some_and(|own| own.includes(role))),
-        "user_role",
-    )?;
+    let own_role = bound_key.role.unwrap_or(Role::InternalUserViewer);
+    require(new_key.role.is_none_or(|role| own_role.includes(role)), "user_role")?;
 
     let routes = &bound_key.allowed_routes;
     let listed = !new_key.allowed_routes.is_empty()
@@ -167,51 +160,63 @@ fn key_within(new: &Chain<'_>, bound: &Chain<'_>) -> Result<(), Excess> {
     require([KeyType::Default, new_key.key_type].contains(&bound_key.key_type), "key_type")?;
 
     limits_within(&new.principals().collect::<Vec<_>>(), &bound.principals().collect::<Vec<_>>())?;
-    references_within(new_key, bound_key, bound)?;
-    for server in new.servers() {
-        let name = || server.rules.handle().to_owned();
-        bound.server(server).map_err(|_| Excess::Server(name()))?;
-        if !tools_within(new, bound, server) {
-            return Err(Excess::Tools(name()));
-        }
+    references_within(new, bound)?;
+    servers_within(new, bound)
+}
+
+fn servers_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Excess> {
+    let (new_key, bound_key) = keys(new, bound)?;
+    let name = |server: Target<'_>| server.rules.handle().to_owned();
+    let reached = new.servers();
+    if let Some(server) = reached.iter().find(|server| bound.server(**server).is_err()) {
+        return Err(Excess::Server(name(*server)));
     }
-    Ok(())
+    // A list of tools must also be kept for a server that only a team's or a user's cap withholds for now.
+    let snapshot = new.snapshot;
+    let withheld =
+        bound_key.mentioned().filter_map(|id| snapshot.server(id)).map(|rules| snapshot.target(rules));
+    let withheld = withheld.filter(|server| {
+        would_inherit(new_key) || new_key.set_contains(*server) || new_key.groups_contain(*server)
+    });
+    match reached.into_iter().chain(withheld).find(|server| !tools_within(new, bound, *server)) {
+        Some(server) => Err(Excess::Tools(name(server))),
+        None => Ok(()),
+    }
+}
+
+fn would_inherit(key: Holder<'_>) -> bool {
+    key.defers() && (key.principal.team.is_some() || key.principal.organization.is_some())
 }
 
 /// Labels, toolsets, groups and unknown names can come to mean more later, so comparing what they mean today is
 /// not enough: the bounding key must have them too, or inherit them.
-fn references_within(new_key: &Principal, bound_key: &Principal, bound: &Chain<'_>) -> Result<(), Excess> {
-    require(new_key.access_groups.iter().all(|id| bound_key.access_groups.contains(id)), "access_group_ids")?;
-    let bound_holder = bound.holder(bound_key);
-    let inherits = !bound_holder.has_set() || bound_holder.has_word(Grant::TEAM_SERVERS);
-    let new_holder = Holder { snapshot: bound.snapshot, principal: new_key };
-    let under_owner = new_key.team.is_some() || new_key.organization.is_some();
-    let would_inherit = under_owner && (!new_holder.has_set() || new_holder.has_word(Grant::TEAM_SERVERS));
-    require(inherits || !would_inherit, "object_permission")?;
+fn references_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Excess> {
+    let (new_key, bound_key) = keys(new, bound)?;
+    let groups = &bound_key.principal.access_groups;
+    require(new_key.principal.access_groups.iter().all(|id| groups.contains(id)), "access_group_ids")?;
+    require(bound_key.defers() || !would_inherit(new_key), "object_permission")?;
 
-    let Some(grant) = &new_key.grant else { return Ok(()) };
-    let held = || {
-        [bound.key, bound.team.filter(|_| inherits)]
-            .into_iter()
-            .flatten()
-            .filter_map(|holder| holder.grant.as_ref())
-    };
-    let labels = &grant.mcp_access_groups;
+    let no_grant = Grant::default();
+    let grant = new_key.principal.grant.as_ref().unwrap_or(&no_grant);
     require(
-        labels.iter().all(|label| held().any(|own| own.mcp_access_groups.contains(label))),
-        "mcp_access_groups",
+        bound_key.blocked_tools().iter().all(|tool| grant.blocked_tools.contains(tool)),
+        "blocked_tools",
     )?;
-    require(
-        grant.mcp_toolsets.iter().all(|id| held().any(|own| own.mcp_toolsets.contains(id))),
-        "mcp_toolsets",
-    )?;
+
+    let sources = [bound.key, bound.team.filter(|_| bound_key.defers())];
+    let held =
+        |has: &dyn Fn(&Grant) -> bool| sources.iter().flatten().flat_map(|source| &source.grant).any(has);
+    for label in &grant.mcp_access_groups {
+        require(held(&|own| own.mcp_access_groups.contains(label)), "mcp_access_groups")?;
+    }
+    for id in &grant.mcp_toolsets {
+        require(held(&|own| own.mcp_toolsets.contains(id)), "mcp_toolsets")?;
+    }
+    let snapshot = bound.snapshot;
     for word in grant.mcp_servers.iter().chain(grant.mcp_tool_permissions.keys()) {
-        let reached =
-            |server: &std::sync::Arc<ServerRules>| bound.server(bound.snapshot.target(server)).is_ok();
         let allowed = [Grant::NO_SERVERS, Grant::TEAM_SERVERS].contains(&word.as_str())
-            || held()
-                .any(|own| own.mcp_servers.contains(word) || own.mcp_tool_permissions.contains_key(word))
-            || bound.snapshot.find_server(word).is_some_and(reached);
+            || held(&|own| own.mcp_servers.contains(word) || own.mcp_tool_permissions.contains_key(word))
+            || snapshot.find_server(word).is_some_and(|server| bound.server(snapshot.target(server)).is_ok());
         if !allowed {
             return Err(Excess::Server(word.clone()));
         }

@@ -30,6 +30,11 @@ impl<'a> Holder<'a> {
         self.grant().is_some_and(|grant| grant.mcp_servers.contains(word))
     }
 
+    /// Whether a key leaves the choice of servers to its team or organization.
+    pub(crate) fn defers(self) -> bool {
+        !self.has_set() || self.has_word(Grant::TEAM_SERVERS)
+    }
+
     pub(crate) fn has_every_server(self) -> bool {
         matches!(self.principal.id, PrincipalId::Team(_)) && self.has_word(Grant::ALL_SERVERS)
     }

@@ -30,6 +30,8 @@ impl KeyType {
 
 pub(crate) struct Route<'a> {
     method: &'a str,
+    sent: &'a str,
+    /// Without a final slash.
     path: &'a str,
     area: Area,
 }
@@ -46,9 +48,9 @@ enum Area {
 }
 
 impl<'a> Route<'a> {
-    pub(crate) fn new(method: &'a str, path: &'a str) -> Route<'a> {
-        let path = path.strip_suffix('/').unwrap_or(path);
-        Route { method, path, area: area(path) }
+    pub(crate) fn new(method: &'a str, sent: &'a str) -> Route<'a> {
+        let path = sent.strip_suffix('/').unwrap_or(sent);
+        Route { method, sent, path, area: area(path) }
     }
 
     pub(crate) fn is_for_tools(&self) -> bool {
@@ -79,7 +81,7 @@ impl<'a> Route<'a> {
             "management_routes" => manages,
             "info_routes" => manages && self.is_read(),
             "" => false,
-            _ if entry.contains('*') => glob::matches(entry, self.path),
+            _ if entry.contains('*') => glob::matches(entry, self.path) || glob::matches(entry, self.sent),
             _ => (self.path.strip_prefix(entry.strip_suffix('/').unwrap_or(entry)))
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
         }
