@@ -1,0 +1,10 @@
+mod cost;
+mod delegation;
+mod fixture;
+mod model;
+mod random;
+mod reference;
+mod routes;
+mod servers;
+mod stored;
+mod tools;
