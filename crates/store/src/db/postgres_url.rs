@@ -1,0 +1,100 @@
+//! Reads a PostgreSQL URL as libpq and Prisma write it.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::postgres_tls::{Check, Tls};
+use crate::error::{Error, Result};
+
+const CONNECT_WAIT: Duration = Duration::from_secs(3);
+
+/// These tune Prisma's own pool, and mean nothing to another client.
+const PRISMA_POOL: [&str; 7] = [
+    "connection_limit",
+    "pool_timeout",
+    "socket_timeout",
+    "pgbouncer",
+    "statement_cache_size",
+    "max_connection_lifetime",
+    "max_idle_connection_lifetime",
+];
+
+pub(super) struct Target {
+    pub(super) config: Config,
+    pub(super) tls: MakeRustlsConnect,
+    pub(super) schema: Option<String>,
+}
+
+impl Target {
+    pub(super) fn parse(url: &str) -> Result<Target> {
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(Error::invalid("the database URL must start with postgresql:// or postgres://"));
+        }
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let (mut tls, mut schema, mut mode, mut strict) = (Tls::default(), None, None, false);
+        let mut for_driver = Vec::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+            match name {
+                "schema" => schema = Some(value),
+                "sslmode" => mode = Some(value),
+                "sslaccept" => strict = value != "accept_invalid_certs",
+                "sslrootcert" => tls.roots = Some(value),
+                "sslcert" => tls.certificate = Some(value),
+                "sslkey" => tls.key = Some(value),
+                "sslidentity" | "sslpassword" => {
+                    return Err(Error::invalid(format!(
+                        "the database URL's {name} is not supported; give PEM files as sslcert and sslkey"
+                    )));
+                }
+                _ if PRISMA_POOL.contains(&name) => {}
+                _ => for_driver.push(pair),
+            }
+        }
+        // To Prisma, `sslcert` is the server's certificate authority. To libpq it comes with a key.
+        if tls.key.is_none() {
+            tls.roots = tls.roots.or(tls.certificate.take());
+        }
+        let (ssl_mode, check) = match mode.as_deref().unwrap_or("prefer") {
+            "disable" => (SslMode::Disable, Check::Nothing),
+            "verify-full" => (SslMode::Require, Check::ChainAndName),
+            "allow" | "prefer" | "require" | "verify-ca" if strict => (SslMode::Require, Check::ChainAndName),
+            "verify-ca" => (SslMode::Require, Check::Chain),
+            "require" if tls.roots.is_some() => (SslMode::Require, Check::Chain),
+            "require" => (SslMode::Require, Check::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, Check::Nothing),
+            _ => {
+                return Err(Error::invalid(
+                    "the database URL's sslmode must be disable, prefer, require, verify-ca or verify-full",
+                ));
+            }
+        };
+
+        // The driver's message is left out: in a malformed URL, it may quote part of the password.
+        let mut config: Config = format!("{base}?{}", for_driver.join("&")).parse().map_err(|_| {
+            Error::invalid(
+                "the database URL is malformed or has an unknown parameter; write it as \
+                 postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded",
+            )
+        })?;
+        config.ssl_mode(ssl_mode);
+        if config.get_application_name().is_none() {
+            config.application_name("toolyard");
+        }
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(CONNECT_WAIT);
+        }
+        Ok(Target { config, tls: tls.connector(check)?, schema })
+    }
+
+    /// The driver's timeout covers one host's socket. This covers every host, with TLS and the login.
+    pub(super) fn connect_wait(&self) -> Duration {
+        let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_WAIT);
+        each.saturating_mul(self.config.get_hosts().len() as u32 + 1)
+    }
+}

@@ -1,0 +1,171 @@
+//! Stored objects of any kind, and reading them.
+
+mod batch;
+mod feed;
+mod listener;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use toolyard_wire::Secret;
+
+pub use batch::Batch;
+pub use feed::{Change, Changes, Position, Watch};
+pub(crate) use feed::{position, tidy};
+
+use crate::db::{Row, Sql, Value, is_id, params};
+use crate::error::{Error, Result};
+use crate::keys::Keys;
+use crate::store::{Lane, Store};
+use crate::time;
+
+/// One stored object. Its tenant, kind, id, names and claims are each 1 to 512 bytes, without NUL.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Document {
+    pub tenant: String,
+    pub kind: String,
+    pub id: String,
+    /// No other document of this tenant and kind has one of these, ignoring case.
+    pub names: Vec<String>,
+    /// No other document of any tenant or kind has one of these. A key's hash is such a thing.
+    pub claims: Vec<String>,
+    pub body: Box<RawValue>,
+    /// Encrypted at rest.
+    pub secrets: Option<Secret>,
+    /// From this time on the document does not exist. The change log tells of that only later.
+    pub expires: Option<Timestamp>,
+    /// The position of the batch that last wrote it; zero if none has.
+    pub version: Position,
+}
+
+const COLUMNS: &str = "tenant, kind, id, version, names, claims, expires, body, secrets";
+const UNEXPIRED: &str = "(expires IS NULL OR expires > $1)";
+
+impl Document {
+    pub fn new(tenant: &str, kind: &str, id: &str, body: &(impl Serialize + ?Sized)) -> Result<Document> {
+        Ok(Document {
+            tenant: tenant.to_owned(),
+            kind: kind.to_owned(),
+            id: id.to_owned(),
+            names: Vec::new(),
+            claims: Vec::new(),
+            body: serde_json::value::to_raw_value(body)
+                .map_err(|cause| Error::invalid(format!("the {kind} cannot be written as JSON: {cause}")))?,
+            secrets: None,
+            expires: None,
+            version: Position::default(),
+        })
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        serde_json::from_str(self.body.get())
+    }
+
+    fn read(mut row: Row<'_>, keys: &Keys) -> Result<Document> {
+        let owner @ [tenant, kind, id] = [row.text(), row.text(), row.text()];
+        let damaged = |part: &str| {
+            Error::internal(format!(
+                "{kind} {id} of tenant {tenant} has damaged {part}; delete it and add it again"
+            ))
+        };
+        let list = |text: Option<&str>| text.map_or(Ok(Vec::new()), serde_json::from_str);
+        Ok(Document {
+            tenant: tenant.to_owned(),
+            kind: kind.to_owned(),
+            id: id.to_owned(),
+            version: Position(row.int()),
+            names: list(row.maybe_text()).map_err(|_| damaged("names"))?,
+            claims: list(row.maybe_text()).map_err(|_| damaged("claims"))?,
+            expires: row.maybe_int().map(time::timestamp),
+            body: RawValue::from_string(row.string()).map_err(|_| damaged("JSON"))?,
+            secrets: match row.maybe_blob() {
+                Some(sealed) => Some(keys.decrypt(owner, sealed).ok_or_else(|| damaged("secrets"))?),
+                None => None,
+            },
+        })
+    }
+
+    /// Leaves a damaged document out, so that it cannot keep every tenant from starting.
+    fn read_or_report(row: Row<'_>, keys: &Keys) -> Option<Document> {
+        Document::read(row, keys).inspect_err(|error| tracing::error!("{error}")).ok()
+    }
+}
+
+impl Store {
+    /// Every document of every tenant, as of the returned position, in no particular order.
+    pub async fn load_all(&self) -> Result<(Vec<Document>, Position)> {
+        self.run(Lane::Read, |store| {
+            let query = format!("SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED}");
+            store
+                .database
+                .read(|sql| Ok((select(sql, &store.keys, &query, params![time::now()])?, position(sql)?)))
+        })
+        .await
+    }
+
+    pub async fn get(&self, tenant: &str, kind: &str, id: &str) -> Result<Option<Document>> {
+        self.get_where("id = $4", [tenant, kind, id]).await
+    }
+
+    /// The document that has this name, ignoring case.
+    pub async fn find(&self, tenant: &str, kind: &str, name: &str) -> Result<Option<Document>> {
+        let named = "id = (SELECT id FROM names WHERE tenant = $2 AND kind = $3 AND name = $4)";
+        self.get_where(named, [tenant, kind, &name.to_lowercase()]).await
+    }
+
+    async fn get_where(&self, condition: &str, words: [&str; 3]) -> Result<Option<Document>> {
+        if !words.into_iter().all(is_id) {
+            return Ok(None);
+        }
+        let query = format!(
+            "SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3 AND {condition}"
+        );
+        let [tenant, kind, word] = words.map(str::to_owned);
+        self.run(Lane::Read, move |store| {
+            let params = params![time::now(), &tenant, &kind, &word];
+            store
+                .database
+                .read(|sql| sql.one(&query, params, |row| Document::read(row, &store.keys))?.transpose())
+        })
+        .await
+    }
+
+    /// A tenant's documents of one kind, ordered by id.
+    pub async fn list(&self, tenant: &str, kind: &str) -> Result<Vec<Document>> {
+        if !is_id(tenant) || !is_id(kind) {
+            return Ok(Vec::new());
+        }
+        let (tenant, kind) = (tenant.to_owned(), kind.to_owned());
+        self.run(Lane::Search, move |store| {
+            let query =
+                format!("SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3");
+            let params = params![time::now(), &tenant, &kind];
+            let mut documents = store.database.read(|sql| select(sql, &store.keys, &query, params))?;
+            documents.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+            Ok(documents)
+        })
+        .await
+    }
+
+    /// How many documents a tenant has, by kind. Those with an expiry are not counted.
+    pub async fn counts(&self, tenant: &str) -> Result<BTreeMap<String, u64>> {
+        if !is_id(tenant) {
+            return Ok(BTreeMap::new());
+        }
+        let tenant = tenant.to_owned();
+        self.run(Lane::Read, move |store| store.database.read(|sql| counts(sql, &tenant))).await
+    }
+}
+
+fn select(sql: &mut dyn Sql, keys: &Keys, query: &str, params: &[Value<'_>]) -> Result<Vec<Document>> {
+    Ok(sql.all(query, params, |row| Document::read_or_report(row, keys))?.into_iter().flatten().collect())
+}
+
+fn counts(sql: &mut dyn Sql, tenant: &str) -> Result<BTreeMap<String, u64>> {
+    let query = "SELECT kind, documents FROM counts WHERE tenant = $1 AND documents > 0";
+    Ok(sql.all(query, params![tenant], |mut row| (row.string(), row.int() as u64))?.into_iter().collect())
+}
