@@ -1,0 +1,31 @@
+//! Reads toolyard's configuration, and that of Hermes, LiteLLM and MCP clients, into typed values.
+//!
+//! [`load`] parses each file to one tree with line numbers, and reads every dialect from that tree. A fault
+//! puts the smallest thing around it out of use: a server, a key, a tenant, or else the whole configuration.
+//! [`server_from_document`] sends a body from the management API through the same reader.
+
+mod diagnostic;
+mod files;
+mod keys;
+mod load;
+mod mask;
+mod profiles;
+mod read;
+mod server;
+mod settings;
+mod source;
+mod syntax;
+mod tenant;
+mod units;
+mod variables;
+
+pub use diagnostic::{Diagnostic, Severity};
+pub use load::{Config, load};
+pub use mask::MASK;
+pub use server::{
+    Author, CallerInput, Isolation, Missing, MissingCredential, SandboxSetting, Server, server_from_document,
+};
+pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};
+pub use tenant::{Agent, Tenant, ToolSearch};
+pub use units::{InvalidDuration, parse_duration};
+pub use variables::Environment;

@@ -1,0 +1,260 @@
+//! One server's entry, from a file of any dialect or from the management API.
+
+mod access;
+mod api;
+mod caller;
+mod credentials;
+mod http;
+mod roster;
+mod stdio;
+mod transport;
+mod view;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use api::{Author, server_from_document};
+pub use caller::{CallerInput, Missing, MissingCredential};
+use credentials::{Credentials, header_prefix};
+pub(crate) use roster::Roster;
+use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
+use toolyard_policy::{Grant, ServerRules, TenantId};
+use toolyard_upstream::{Sandbox, ServerConfig, StdioConfig, Transport};
+
+use crate::Settings;
+use crate::read::{Field, Section, Unknown};
+use crate::settings::ServerDefaults;
+use crate::source::Dialect;
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// They say how a client shows or confirms a server, which stays that client's business.
+const CLIENT_KEYS: &[&str] = &[
+    "always_allow",
+    "auto_approve",
+    "dev",
+    "gallery",
+    "icon",
+    "name",
+    "required",
+    "source",
+    "title",
+    "version",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Server {
+    pub rules: ServerRules,
+    /// Or why it cannot run. Connect through [`Server::connection_for`], which checks the credential.
+    pub connection: Result<Arc<ServerConfig>, String>,
+    /// `stdio`, `http` or `sse`.
+    pub transport: &'static str,
+    pub enabled: bool,
+    /// Stands in for the alias in tools' names. Empty, they are offered bare.
+    pub prefix: Option<String>,
+    pub isolation: Option<Isolation>,
+    pub untrusted: bool,
+    pub sandbox: SandboxSetting,
+    /// Whether it may ask a caller's model.
+    pub sampling: bool,
+    /// Whether it may ask a caller's user.
+    pub elicitation: bool,
+    pub instructions: Option<String>,
+    pub description: Option<String>,
+    /// By the upstream's own name for the tool.
+    pub tool_descriptions: BTreeMap<String, String>,
+    pub tool_titles: BTreeMap<String, String>,
+    pub portable_schemas: bool,
+    pub utility_tools: bool,
+    pub from_file: bool,
+    /// Those of LiteLLM's server fields that are set, under the API's names. It holds no credentials, and
+    /// [`MASK`](crate::MASK) for each variable and whatever looks like a secret.
+    pub document: Json,
+    credentials: Arc<Credentials>,
+}
+
+/// Who shares a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isolation {
+    Shared,
+    PerKey,
+    PerClient,
+}
+
+const ISOLATIONS: &[(&str, Isolation)] =
+    &[("shared", Isolation::Shared), ("per_key", Isolation::PerKey), ("per_client", Isolation::PerClient)];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SandboxSetting {
+    /// The tenant decides: a wall, except in `default`.
+    Unset,
+    Off,
+    On(Sandbox),
+}
+
+/// What an entry is read against.
+pub(crate) struct Context<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) defaults: ServerDefaults,
+    pub(crate) author: Author,
+    /// Not known for an API body.
+    pub(crate) tenant: Option<&'a TenantId>,
+    /// The entry is a profile's, and may take variables only from that profile's folder.
+    pub(crate) confined: bool,
+    /// Hermes's `timeouts.mcp.tool_call`.
+    pub(crate) call_timeout: Option<Duration>,
+    /// LiteLLM's `mcp_aliases`, by server name.
+    pub(crate) aliases: &'a BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+struct Document(serde_json::Map<String, Json>);
+
+impl Document {
+    fn put(&mut self, key: &str, value: impl Into<Json>) {
+        match value.into() {
+            Json::Null => {}
+            value => drop(self.0.insert(key.to_owned(), value)),
+        }
+    }
+}
+
+impl Server {
+    /// Any error noted since `mark` leaves the server without a connection.
+    pub(crate) fn read(name: &str, mut entry: Section<'_>, context: &Context<'_>, mark: usize) -> Server {
+        let reader = entry.field.reader;
+        let dialect = reader.source.dialect;
+        reader.notes.secrets.take();
+        let mut document = Document::default();
+        let mut credentials = Credentials::new(context.settings);
+        let mut reached = transport::read(&mut entry, context, &mut credentials, &mut document);
+        let auth_type = credentials.read_auth(&mut entry, reached.transport.as_mut(), &mut document);
+
+        let [url, transport] = &reached.id_parts;
+        let id_parts = [url, transport, auth_type.as_deref().unwrap_or_default()];
+        let mut rules = identify(name, id_parts, &mut entry, context);
+        document.put("server_id", rules.id.as_str());
+        document.put("server_name", name);
+        document.put("alias", rules.alias.clone());
+        let untrusted = access::read(&mut entry, &mut rules, &mut document);
+        let words = rules.labels.iter().chain([&rules.name]).chain(&rules.alias);
+        credentials.prefixes = words.map(|word| header_prefix(word)).collect();
+
+        let mut defaults = context.defaults;
+        defaults.read(&mut entry);
+        // After an error there is no transport, but the rest is still checked.
+        let placeholder = || Transport::Stdio(StdioConfig::new("", [""; 0]));
+        let is_complete = reached.transport.is_some();
+        let mut config = ServerConfig::new(reached.transport.unwrap_or_else(placeholder));
+        config.retry = defaults.retry;
+        transport::read_tuning(&mut entry, &mut config, context, &mut document);
+        config.secrets = reader.notes.secrets.take();
+        config.secrets.sort_by(|a, b| a.expose().cmp(b.expose()));
+        config.secrets.dedup();
+
+        let may_ask = dialect != Dialect::LiteLlm;
+        let mut server = Server {
+            rules,
+            connection: Ok(Arc::new(config)),
+            transport: reached.name,
+            enabled: entry.read("enabled", Field::flag).unwrap_or(true)
+                & !entry.read("disabled", Field::flag).unwrap_or(false),
+            prefix: entry.read("prefix", Field::text),
+            isolation: entry.read("isolation", |field| field.choice(ISOLATIONS)),
+            untrusted,
+            sandbox: reached.sandbox,
+            sampling: access::read_sampling(&mut entry).unwrap_or(may_ask),
+            elicitation: access::read_elicitation(&mut entry).unwrap_or(may_ask),
+            instructions: prose(&mut entry, "instructions", &mut document),
+            description: prose(&mut entry, "description", &mut document),
+            tool_descriptions: overrides(&mut entry, "tool_name_to_description", &mut document),
+            tool_titles: overrides(&mut entry, "tool_name_to_display_name", &mut document),
+            portable_schemas: defaults.portable_schemas,
+            utility_tools: defaults.utility_tools,
+            from_file: dialect != Dialect::Api,
+            document: Json::Null,
+            credentials: Arc::new(credentials),
+        };
+        prose(&mut entry, "source_url", &mut document);
+        server.document = document.0.into();
+        entry.get("forward_run_meta").inspect(|field| field.unsupported("runs"));
+        entry.skip(CLIENT_KEYS);
+        let field = entry.field.clone();
+        entry.finish(Unknown::Suspect);
+
+        if !is_complete && reader.notes.error_since(mark).is_none() {
+            field.error("has neither `command` nor `url`", "give one of them");
+        }
+        if let Some(error) = reader.notes.error_since(mark) {
+            server.connection = Err(error.to_string());
+        }
+        // An entry is often switched off because its variables are not set.
+        if !server.enabled && server.from_file {
+            reader.notes.forget_since(mark);
+        }
+        server
+    }
+}
+
+/// Grants in LiteLLM's database refer to a file's servers by this hash, so it must come out the same.
+fn identify(
+    name: &str,
+    [url, transport, auth]: [&str; 3],
+    entry: &mut Section<'_>,
+    context: &Context<'_>,
+) -> ServerRules {
+    let is_api = entry.field.reader.source.dialect == Dialect::Api;
+    if !is_usable_name(name) {
+        entry.field.error("the name is empty, too long or holds a control character", "rename the server");
+    }
+    let mut word = |key| {
+        let field = entry.get(key)?;
+        match field.word()? {
+            word if !is_usable_name(&word) => {
+                field.fail("is too long or holds a control character", "change it")
+            }
+            word if [Grant::NO_SERVERS, Grant::ALL_SERVERS, Grant::TEAM_SERVERS].contains(&&*word) => {
+                field.fail(format!("`{word}` is reserved"), "choose another")
+            }
+            word => Some(word),
+        }
+    };
+    let alias = word("alias").or_else(|| context.aliases.get(name).cloned());
+    let id = word("server_id").unwrap_or_else(|| match is_api {
+        true => uuid::Uuid::new_v4().to_string(),
+        false => hashed_id(&[name, url, transport, auth, alias.as_deref().unwrap_or_default()].join("|")),
+    });
+    let mut rules = ServerRules::new(id, name);
+    rules.alias = alias;
+    rules
+}
+
+fn hashed_id(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
+}
+
+fn is_usable_name(name: &str) -> bool {
+    !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control)
+}
+
+fn prose(entry: &mut Section<'_>, key: &'static str, document: &mut Document) -> Option<String> {
+    let text = entry.read(key, |field| field.leniently(Field::prose));
+    document.put(key, text.clone());
+    text
+}
+
+fn overrides(
+    entry: &mut Section<'_>,
+    key: &'static str,
+    document: &mut Document,
+) -> BTreeMap<String, String> {
+    let Some(map) = entry.get(key) else { return BTreeMap::new() };
+    let given = map.members().filter(|(_, text)| !text.is_null());
+    let texts: BTreeMap<_, _> =
+        given.filter_map(|(tool, text)| Some((tool.to_owned(), text.prose()?))).collect();
+    document.put(key, texts.clone().into_iter().collect::<Json>());
+    texts
+}
