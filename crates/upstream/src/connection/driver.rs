@@ -1,0 +1,424 @@
+//! Feeds the supervisor and carries out its actions.
+//!
+//! There is no supervising task to talk to. Whoever has an event takes the connection's one lock, hands the
+//! event over and applies what follows; a timer task supplies the ticks.
+
+use std::pin::pin;
+use std::sync::{Arc, Once, OnceLock};
+use std::time::{Instant, SystemTime};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use toolyard_wire::Json;
+
+use super::catalog::Catalog;
+use crate::session::{Attempt, Calls, Learned, Pending, Role, Session, Wishes};
+use crate::supervisor::{Action, Admission, Cause, Demand, Event, Pass, Probe, Supervisor, Verdict};
+use crate::{
+    Error, ErrorKind, ListKind, Options, Protocol, Redactor, Request, ServerConfig, ServerInfo, State,
+    StderrLog,
+};
+
+pub(crate) struct Shared {
+    pub(crate) config: Arc<ServerConfig>,
+    pub(crate) options: Options,
+    /// Held from before an attempt starts until its process or session is gone, so that two never overlap.
+    pub(crate) turn: tokio::sync::Mutex<()>,
+    core: Mutex<Core>,
+    /// Wakes [`Shared::until`].
+    pub(super) changed: Notify,
+    rearm: Notify,
+    pub(super) recalled: Once,
+    pub(super) saving: Mutex<()>,
+    runtime: OnceLock<Handle>,
+    redactor: OnceLock<Arc<Redactor>>,
+    log: OnceLock<StderrLog>,
+}
+
+/// No listener or observer is called or dropped while this is locked.
+pub(crate) struct Core {
+    pub(super) supervisor: Supervisor,
+    pub(super) state: State,
+    pub(super) since: SystemTime,
+    pub(super) error: Option<Error>,
+    pub(super) info: Option<Arc<ServerInfo>>,
+    pub(super) catalog: Catalog,
+    /// The connected session.
+    pub(super) session: Option<Arc<Session>>,
+    pub(crate) calls: Calls,
+    pub(crate) wishes: Wishes,
+    pub(crate) learned: Learned,
+    /// Numbers the attempts, so that news of an earlier one is ignored.
+    epoch: u64,
+    /// Ends the current attempt and its session.
+    stop: Option<CancellationToken>,
+    failed_attempts: u64,
+    /// When the timer task will wake; `None` until it is started.
+    alarm: Option<Option<Instant>>,
+    pub(super) jobs: Vec<Job>,
+}
+
+/// Work that starts once the lock is released.
+pub(super) enum Job {
+    Attempt(u64, CancellationToken),
+    Probe(Arc<Session>, Probe),
+    Timer,
+    Fetch(ListKind),
+    Withdrawn(ListKind),
+}
+
+impl Shared {
+    pub(super) fn new(config: Arc<ServerConfig>, mut options: Options) -> Shared {
+        if let (None, Some(cap)) = (&options.slots, config.max_concurrent_requests) {
+            options.slots = Some(Arc::new(Semaphore::new(cap.get().min(Semaphore::MAX_PERMITS))));
+        }
+        let core = Core {
+            supervisor: Supervisor::new(&config, fastrand::u64(..)),
+            state: State::Configured,
+            since: SystemTime::now(),
+            error: None,
+            info: None,
+            catalog: Catalog::default(),
+            session: None,
+            calls: Calls::default(),
+            wishes: Wishes::default(),
+            learned: Learned::default(),
+            epoch: 0,
+            stop: None,
+            failed_attempts: 0,
+            alarm: None,
+            jobs: Vec::new(),
+        };
+        Shared {
+            config,
+            options,
+            turn: tokio::sync::Mutex::new(()),
+            core: Mutex::new(core),
+            changed: Notify::new(),
+            rearm: Notify::new(),
+            recalled: Once::new(),
+            saving: Mutex::new(()),
+            runtime: OnceLock::new(),
+            redactor: OnceLock::new(),
+            log: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Core> {
+        self.core.lock()
+    }
+
+    pub(crate) fn protocol(&self) -> Protocol {
+        self.options.protocol.unwrap_or(self.config.protocol)
+    }
+
+    pub(crate) fn redactor(&self) -> &Arc<Redactor> {
+        self.redactor.get_or_init(|| Arc::new(Redactor::new(&self.config)))
+    }
+
+    pub(crate) fn log(&self) -> &StderrLog {
+        self.log.get_or_init(|| self.options.host.log(&self.options.name))
+    }
+
+    /// Writes to the server's own log.
+    pub(crate) fn note(&self, text: &str) {
+        // Cut twice: first to bound the work, but far enough out that no secret is kept in half.
+        let cleaned = self.redactor().clean(&text[..text.floor_char_boundary(16 << 10)]);
+        self.log().line(&cleaned[..cleaned.floor_char_boundary(2000)]);
+    }
+
+    /// Also works from a `Drop` outside the runtime, once the connection has been used.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+        self.runtime.get_or_init(Handle::current).spawn(task)
+    }
+
+    /// Waits until `check` finds what it is looking for, applying whatever it asks of the supervisor.
+    pub(super) async fn until<T>(self: &Arc<Self>, mut check: impl FnMut(&mut Core) -> Option<T>) -> T {
+        let mut look = || {
+            let mut core = self.lock();
+            let found = check(&mut core);
+            self.settle(core);
+            found
+        };
+        if let Some(found) = look() {
+            return found;
+        }
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = look() {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) async fn ready(
+        self: &Arc<Self>,
+        patient: bool,
+    ) -> Result<(Arc<Session>, Arc<ServerInfo>), Error> {
+        let mut waited = None;
+        self.until(|core| {
+            let admitted = core.admit(Demand::Session { patient }, &mut waited)?;
+            Some(
+                admitted.and_then(|(session, _)| Ok((session, core.info.clone().ok_or_else(Error::closed)?))),
+            )
+        })
+        .await
+    }
+
+    pub(super) async fn request(
+        self: &Arc<Self>,
+        mut request: Request<'_>,
+        role: Role,
+        deadline: Instant,
+    ) -> Result<Json, Error> {
+        let mut alarm = pin!(tokio::time::sleep_until(deadline.into()));
+        let demand = if role == Role::Call { Demand::Call } else { Demand::Listing };
+        let mut first_try = true;
+        loop {
+            let mut waited = None;
+            let admitted = self.until(|core| {
+                let admitted = core.admit(demand, &mut waited)?;
+                Some(
+                    admitted.map(|(session, pass)| Pending::enter(core, session, &request, role, Some(pass))),
+                )
+            });
+            let pending = tokio::select! {
+                biased;
+                pending = admitted => pending?,
+                () = &mut alarm => return Err(self.never_connected()),
+            };
+            let error = match pending.run(&mut request, alarm.as_mut()).await {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            let harmless = role != Role::Call && error.kind() == ErrorKind::Lost;
+            if !(std::mem::take(&mut first_try) && (error.is_resendable() || harmless)) {
+                return Err(error.redacted(self.redactor()));
+            }
+        }
+    }
+
+    fn never_connected(&self) -> Error {
+        let message = format!("the server did not connect within the timeout of {:?}", self.config.timeout);
+        Error::new(ErrorKind::Timeout, message).with_remedy("see the server's log for what it is waiting for")
+    }
+
+    pub(super) fn handle(self: &Arc<Self>, mut core: MutexGuard<'_, Core>, event: Event) {
+        core.supervisor.handle(Instant::now(), event);
+        self.settle(core);
+    }
+
+    /// Hands over an event about the attempt `epoch`, if that is still the current one.
+    pub(crate) fn report(self: &Arc<Self>, core: MutexGuard<'_, Core>, epoch: u64, event: Event) {
+        if core.is_current(epoch) {
+            self.handle(core, event);
+        }
+    }
+
+    /// The attempt failed, or its session was lost or has expired.
+    pub(crate) fn ended(self: &Arc<Self>, epoch: u64, error: Error, event: Event) {
+        let error = error.redacted(self.redactor());
+        let mut core = self.lock();
+        if !core.is_current(epoch) {
+            return;
+        }
+        let before = core.error.replace(error.clone());
+        if matches!(event, Event::Ended(_)) && core.session.is_none() {
+            core.failed_attempts += 1;
+        }
+        self.handle(core, event);
+        let routine = event == Event::Expired || error.kind() == ErrorKind::EraRefused;
+        if routine || before.is_some_and(|before| before.to_string() == error.to_string()) {
+            tracing::debug!(server = %self.options.name, "{error}");
+        } else {
+            tracing::warn!(server = %self.options.name, "{error}");
+        }
+    }
+
+    /// `error` is kept if the verdict ends the session.
+    pub(crate) fn probed(self: &Arc<Self>, epoch: u64, verdict: Verdict, error: Error) {
+        let error = error.redacted(self.redactor());
+        let mut core = self.lock();
+        if !core.is_current(epoch) {
+            return;
+        }
+        core.supervisor.handle(Instant::now(), Event::Probed(verdict));
+        let fatal =
+            matches!(verdict, Verdict::Silent | Verdict::Dead) && core.supervisor.state() != State::Connected;
+        if fatal {
+            core.error = Some(error.clone());
+        }
+        self.settle(core);
+        if fatal {
+            tracing::warn!(server = %self.options.name, "{error}");
+        }
+    }
+
+    pub(crate) fn connected(self: &Arc<Self>, session: Arc<Session>, info: ServerInfo) {
+        let mut core = self.lock();
+        if core.is_current(session.epoch) {
+            (core.session, core.info, core.error) = (Some(session), Some(Arc::new(info)), None);
+            core.refetch_lists(self.remembers());
+            self.handle(core, Event::Connected);
+        }
+    }
+
+    /// Applies what the supervisor has decided, and releases the lock.
+    pub(super) fn settle(self: &Arc<Self>, mut core: MutexGuard<'_, Core>) {
+        let mut changed = false;
+        while let Some(action) = core.supervisor.poll_action() {
+            changed = true;
+            core.apply(action);
+        }
+        let state = core.supervisor.state();
+        if state != core.state {
+            changed = true;
+            if state == State::Parked {
+                core.withdraw_lists();
+            }
+            (core.state, core.since) = (state, SystemTime::now());
+        }
+        // A deadline that moves away needs no wake-up, which keeps the timer off the path of a call.
+        match (core.alarm, core.supervisor.next_deadline()) {
+            (None, Some(deadline)) => {
+                core.alarm = Some(Some(deadline));
+                core.jobs.push(Job::Timer);
+            }
+            (Some(alarm), Some(deadline)) if alarm.is_none_or(|alarm| deadline < alarm) => {
+                core.alarm = Some(Some(deadline));
+                self.rearm.notify_one();
+            }
+            (Some(_), None) if state == State::Closed => self.rearm.notify_one(),
+            _ => {}
+        }
+        let jobs = std::mem::take(&mut core.jobs);
+        drop(core);
+        if changed {
+            self.changed.notify_waiters();
+        }
+        for job in jobs {
+            self.begin(job);
+        }
+    }
+
+    fn begin(self: &Arc<Self>, job: Job) {
+        let shared = self.clone();
+        match job {
+            Job::Attempt(epoch, stop) => self.spawn(Attempt { shared, epoch, stop }.run()),
+            Job::Probe(session, probe) => self.spawn(session.probe(probe)),
+            Job::Timer => self.spawn(shared.keep_time()),
+            Job::Fetch(kind) => self.spawn(shared.fetch_while_stale(kind)),
+            Job::Withdrawn(kind) => self.spawn(async move { shared.tell_changed(kind, false) }),
+        };
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            let alarm = {
+                let mut core = self.lock();
+                core.supervisor.handle(Instant::now(), Event::Tick);
+                if core.state == State::Closed {
+                    return;
+                }
+                let alarm = core.supervisor.next_deadline();
+                core.alarm = Some(alarm);
+                self.settle(core);
+                alarm
+            };
+            match alarm {
+                Some(at) => drop(tokio::time::timeout_at(at.into(), self.rearm.notified()).await),
+                None => self.rearm.notified().await,
+            }
+        }
+    }
+}
+
+impl Core {
+    fn is_current(&self, epoch: u64) -> bool {
+        self.epoch == epoch && self.stop.is_some()
+    }
+
+    pub(crate) fn is_connected(&self, epoch: u64) -> bool {
+        self.epoch == epoch && self.session.is_some()
+    }
+
+    /// `None` means wait. `waited` remembers since when, so that a caller sits out one attempt at most.
+    fn admit(
+        &mut self,
+        demand: Demand,
+        waited: &mut Option<u64>,
+    ) -> Option<Result<(Arc<Session>, Pass), Error>> {
+        let now = Instant::now();
+        if self.session.is_none() && waited.is_some_and(|failures| failures != self.failed_attempts) {
+            return Some(Err(self.why_down(now)));
+        }
+        match self.supervisor.admit(now, demand) {
+            Admission::Go(pass) => {
+                Some(self.session.clone().map(|session| (session, pass)).ok_or_else(Error::closed))
+            }
+            Admission::Wait => {
+                *waited = Some(self.failed_attempts);
+                None
+            }
+            Admission::Down => Some(Err(self.why_down(now))),
+            Admission::Broken { failures, retry_in } => {
+                let message = format!(
+                    "the server's circuit breaker is open after {failures} failures in a row; try again in {} s",
+                    retry_in.as_secs() + 1
+                );
+                let error = Error::new(ErrorKind::Unavailable, message).with_retry_after(Some(retry_in));
+                Some(Err(error.with_remedy("mend the server, then wait or reconnect it")))
+            }
+        }
+    }
+
+    fn why_down(&self, now: Instant) -> Error {
+        let Some(error) = self.error.clone().filter(|_| self.state != State::Closed) else {
+            return Error::closed();
+        };
+        // The caller's own request was never sent, whatever became of the handshake.
+        let kind = match error.kind() {
+            kind @ (ErrorKind::Unauthorized | ErrorKind::EraRefused | ErrorKind::Busy) => kind,
+            _ => ErrorKind::Unavailable,
+        };
+        let message = error.to_string();
+        error.recast(kind, message).resendable(false).with_retry_after(self.supervisor.retry_in(now))
+    }
+
+    fn apply(&mut self, action: Action) {
+        match action {
+            Action::Connect => {
+                self.epoch += 1;
+                let stop = self.stop.insert(CancellationToken::new()).clone();
+                self.jobs.push(Job::Attempt(self.epoch, stop));
+            }
+            Action::Probe(probe) => {
+                self.jobs.extend(self.session.clone().map(|session| Job::Probe(session, probe)))
+            }
+            Action::Disconnect(cause) => self.disconnect(cause),
+        }
+    }
+
+    fn disconnect(&mut self, cause: Cause) {
+        if let Some(stop) = self.stop.take() {
+            stop.cancel();
+        }
+        self.session = None;
+        let why = match (cause, &self.error) {
+            (Cause::Failed | Cause::Expired, Some(error)) => error.to_string(),
+            (Cause::Closed, _) => "the connection was closed".into(),
+            _ => "the connection was restarted".into(),
+        };
+        // A call on an HTTP exchange of its own can still be answered, or be refused and so prove that it never ran.
+        let spare_calls = !matches!(cause, Cause::Requested | Cause::Closed);
+        let kind = if cause == Cause::Closed { ErrorKind::Closed } else { ErrorKind::Lost };
+        self.calls.fail(kind, &why, spare_calls);
+        if cause == Cause::Requested {
+            self.catalog.distrust();
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! What the two HTTP transports share: choosing between them, sending, and reading bodies and refusals.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use toolyard_wire::{Era, Json, RpcError, code, sse};
+
+use super::{Attempt, Link, Session, in_time};
+use crate::net::{Client, NetError};
+use crate::supervisor::Fault;
+use crate::{Error, ErrorKind, HttpConfig, HttpStyle, Protocol};
+
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a URL that may not be an old SSE server at all gets to announce its endpoint.
+const FALLBACK_WAIT: Duration = Duration::from_secs(5);
+const MAX_QUEUED_NOTICES: usize = 4096;
+const MAX_PARALLEL_NOTICES: usize = 16;
+const MAX_ERROR_BYTES: usize = 1 << 20;
+
+/// Where messages are posted.
+pub(super) struct Endpoint {
+    client: Client,
+    pub(super) url: Uri,
+    queued_notices: Arc<Semaphore>,
+    parallel_notices: Semaphore,
+}
+
+pub(super) async fn run(attempt: &Attempt, config: &HttpConfig) {
+    let mut streamable = None;
+    attempt.live(connect(attempt, config, &mut streamable)).await;
+    if let Some(session) = streamable
+        && let Link::Streamable(endpoint) = &session.link
+        && session.terms.load().has_session()
+        && !session.upkeep.has_expired()
+    {
+        let mut headers = session.terms.load().headers.clone();
+        headers.remove(CONTENT_TYPE);
+        let _ = timeout(GOODBYE_TIMEOUT, endpoint.send(Method::DELETE, headers, Bytes::new())).await;
+    }
+}
+
+async fn connect(
+    attempt: &Attempt,
+    config: &HttpConfig,
+    streamable: &mut Option<Arc<Session>>,
+) -> Result<Infallible, Error> {
+    let (shared, deadline) = (&attempt.shared, attempt.deadline());
+    let client = Client::new(config).map_err(misconfigured)?;
+    let modern_only = shared.protocol() == Protocol::Modern;
+    let learned_sse = std::mem::take(&mut shared.lock().learned.old_sse);
+    if config.style == HttpStyle::Sse || learned_sse {
+        if modern_only {
+            return Err(Error::new(
+                ErrorKind::EraRefused,
+                "the old SSE transport cannot carry the modern protocol",
+            ));
+        }
+        let stream = in_time(shared, deadline, super::sse::open(attempt, &client, config)).await?;
+        return stream.serve(attempt, deadline).await;
+    }
+    // A private connection's URL is tried so often that a failed handshake is check enough.
+    if !config.skip_preflight && !shared.options.exclusive {
+        preflight(attempt, &client, deadline).await?;
+    }
+    let endpoint = Endpoint::new(client.clone(), client.url().clone());
+    let Err(error) = streamable.insert(attempt.session(Link::Streamable(endpoint))).serve(deadline).await;
+    if modern_only || !matches!(error.http_status(), Some(400 | 404 | 405 | 406 | 411 | 415)) {
+        return Err(error);
+    }
+    let patience = deadline.min(Instant::now() + FALLBACK_WAIT);
+    let stream =
+        in_time(shared, patience, super::sse::open(attempt, &client, config)).await.map_err(|_| error)?;
+    stream.serve(attempt, deadline).await
+}
+
+async fn preflight(attempt: &Attempt, client: &Client, deadline: Instant) -> Result<(), Error> {
+    let shared = &attempt.shared;
+    // Only a verdict fails it: one that hangs is not repeated.
+    if std::mem::replace(&mut shared.lock().learned.passed_preflight, true) {
+        return Ok(());
+    }
+    let verdict = in_time(shared, deadline, async { Ok(client.preflight().await) }).await?;
+    shared.lock().learned.passed_preflight = verdict.is_ok();
+    verdict.map_err(misconfigured)
+}
+
+fn misconfigured(error: NetError) -> Error {
+    Error::new(ErrorKind::Unavailable, error.message).with_fault(Fault::Misconfigured)
+}
+
+impl Endpoint {
+    pub(super) fn new(client: Client, url: Uri) -> Endpoint {
+        Endpoint {
+            client,
+            url,
+            queued_notices: Arc::new(Semaphore::new(MAX_QUEUED_NOTICES)),
+            parallel_notices: Semaphore::new(MAX_PARALLEL_NOTICES),
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Error> {
+        let mut request = http::Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (method, self.url.clone(), headers);
+        self.client.send(request).await.map_err(|error| match error {
+            NetError { written: true, permanent: false, message, .. } => Error::lost(message),
+            NetError { written, permanent, message, .. } => {
+                let fault = if permanent { Fault::Permanent } else { Fault::Transient };
+                Error::new(ErrorKind::Unavailable, message).with_fault(fault).ran(written)
+            }
+        })
+    }
+
+    /// Asks for an event stream, from the start or after an event.
+    pub(super) async fn get(
+        &self,
+        mut headers: HeaderMap,
+        after: Option<&str>,
+    ) -> Result<Response<Incoming>, Error> {
+        headers.remove(CONTENT_TYPE);
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        if let Some(id) = after.and_then(|id| HeaderValue::from_str(id).ok()) {
+            headers.insert("last-event-id", id);
+        }
+        self.send(Method::GET, headers, Bytes::new()).await
+    }
+
+    /// Posts a message that has no reply. Servers accept those with all sorts of statuses, so only a
+    /// refused credential or a failing server counts against it.
+    pub(super) async fn post_notice(&self, session: &Session, message: Bytes) -> Result<(), Error> {
+        let headers = session.terms.load().headers.clone();
+        let response = self.send(Method::POST, headers, message).await?;
+        match response.status().as_u16() {
+            401 | 403 | 502..=504 => Err(Refusal::read(response).await.into_error()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn send_notice(&self, session: &Arc<Session>, message: Bytes) {
+        let Ok(place) = self.queued_notices.clone().try_acquire_owned() else { return };
+        let sender = session.clone();
+        // Not tied to the session: a cancellation is often the last thing said on one.
+        session.shared.spawn(async move {
+            let (Link::Streamable(endpoint) | Link::Sse(endpoint)) = &sender.link else { return };
+            let post = async {
+                let _turn = endpoint.parallel_notices.acquire().await;
+                endpoint.post_notice(&sender, message).await
+            };
+            let _ = timeout(NOTICE_TIMEOUT, post).await;
+            drop(place);
+        });
+    }
+}
+
+/// The next piece of a body, or `None` at its end.
+pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| Error::lost("the connection to the server broke"))?;
+        if let Some(data) = frame.into_data().ok().filter(|data| !data.is_empty()) {
+            return Ok(Some(data));
+        }
+    }
+    Ok(None)
+}
+
+/// The whole body, of which `first` has been read.
+pub(super) async fn read_body(first: Bytes, body: &mut Incoming, limit: usize) -> Result<Bytes, Error> {
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if first.len().saturating_add(announced) > limit {
+        return Err(Error::too_large(limit));
+    }
+    if body.is_end_stream() {
+        return Ok(first);
+    }
+    let mut whole = BytesMut::with_capacity(first.len() + announced);
+    whole.extend_from_slice(&first);
+    while let Some(chunk) = next_chunk(body).await? {
+        if whole.len() + chunk.len() > limit {
+            return Err(Error::too_large(limit));
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole.freeze())
+}
+
+pub(super) fn content_type(headers: &HeaderMap) -> &str {
+    let value = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    value.split(';').next().unwrap_or_default().trim()
+}
+
+/// An event stream, and where to resume it.
+pub(super) struct Events {
+    pub(super) body: Incoming,
+    decoder: sse::Decoder,
+    limit: usize,
+    ended: bool,
+    pub(super) last_id: Option<String>,
+    pub(super) retry: Option<Duration>,
+}
+
+impl Events {
+    pub(super) fn new(first: &[u8], body: Incoming, limit: usize) -> Events {
+        let mut decoder = sse::Decoder::new(limit);
+        decoder.push(first);
+        Events { body, decoder, limit, ended: false, last_id: None, retry: None }
+    }
+
+    pub(super) fn resume(&mut self, body: Incoming) {
+        (self.body, self.decoder, self.ended) = (body, sse::Decoder::new(self.limit), false);
+    }
+
+    /// The next event that has data.
+    pub(super) async fn next(&mut self) -> Result<Option<sse::Event>, Error> {
+        loop {
+            tokio::task::coop::consume_budget().await;
+            match self.decoder.next_event().map_err(|_| Error::too_large(self.limit))? {
+                Some(mut event) => {
+                    if let Some(id) = event.id.take() {
+                        self.last_id = (!id.is_empty()).then_some(id);
+                    }
+                    self.retry = event.retry.or(self.retry);
+                    if !event.data.is_empty() {
+                        return Ok(Some(event));
+                    }
+                }
+                None if self.ended => return Ok(None),
+                None => match next_chunk(&mut self.body).await? {
+                    Some(chunk) => self.decoder.push(&chunk),
+                    None => {
+                        self.decoder.finish();
+                        self.ended = true;
+                    }
+                },
+            }
+        }
+    }
+}
+
+/// A response whose status is not a success.
+pub(super) struct Refusal {
+    status: http::StatusCode,
+    retry_after: Option<Duration>,
+    rpc: Option<RpcError>,
+    /// The start of a body that is no web page.
+    text: String,
+}
+
+impl Refusal {
+    pub(super) async fn read(response: Response<Incoming>) -> Refusal {
+        let (head, mut body) = response.into_parts();
+        let body = timeout(GOODBYE_TIMEOUT, read_body(Bytes::new(), &mut body, MAX_ERROR_BYTES)).await;
+        let mut body = body.ok().and_then(Result::ok).unwrap_or_default();
+        if content_type(&head.headers) == "text/event-stream" {
+            let mut decoder = sse::Decoder::new(MAX_ERROR_BYTES);
+            decoder.push(&body);
+            decoder.finish();
+            body = decoder.next_event().ok().flatten().map_or(body, |event| event.data);
+        }
+        // Any id will do, but an API's own `{"error": …}` is no JSON-RPC.
+        let envelope = Json::parse(body.clone()).ok().and_then(|json| json.as_object());
+        let envelope = envelope.filter(|envelope| envelope.get("jsonrpc").or(envelope.get("id")).is_some());
+        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Refusal {
+            status: head.status,
+            retry_after: seconds.map(Duration::from_secs),
+            rpc: envelope.and_then(|envelope| envelope.present("error").map(RpcError::from_json)),
+            text: String::from_utf8_lossy(body[..body.len().min(4096)].trim_ascii()).into_owned(),
+        }
+    }
+
+    /// Whether the request was turned away, unread, because the handshake no longer holds.
+    pub(super) fn means_expired(&self, session: &Session) -> bool {
+        let terms = session.terms.load();
+        let code = self.rpc.as_ref().map(|rpc| rpc.code);
+        let said = self.rpc.as_ref().map_or(&self.text, |rpc| &rpc.message);
+        // An argument may be called `session` too.
+        let names_session =
+            said.to_ascii_lowercase().contains("session") && code != Some(code::INVALID_PARAMS);
+        let has_session = terms.has_session() || matches!(session.link, Link::Sse(_));
+        let about_request = [code::METHOD_NOT_FOUND, code::INVALID_PARAMS, code::RESOURCE_NOT_FOUND];
+        terms.info.is_some()
+            && match self.status.as_u16() {
+                404 => {
+                    has_session && (names_session || !code.is_some_and(|code| about_request.contains(&code)))
+                }
+                // The server may also have been replaced by one of the other era.
+                400 => names_session || code == Some(code::UNSUPPORTED_VERSION),
+                401 => names_session && has_session && terms.revision.era() == Era::Legacy,
+                _ => false,
+            }
+    }
+
+    /// The error for a request. If the session has expired, it is renewed, and the request may be resent.
+    pub(super) fn fail_request(self, session: &Session) -> Error {
+        if !self.means_expired(session) {
+            return self.into_error();
+        }
+        let message = format!("the server no longer knows the session (HTTP {})", self.status);
+        let error =
+            Error::new(ErrorKind::Unavailable, message).with_status(self.status.as_u16()).resendable(true);
+        session.expire(error.clone());
+        error
+    }
+
+    pub(super) fn into_error(self) -> Error {
+        let Refusal { status, retry_after, rpc, text } = self;
+        let said = rpc.as_ref().map_or(text, |rpc| rpc.message.clone());
+        // Whole or not at all: a secret that is cut in half would escape redaction.
+        let quotable = !said.is_empty() && said.len() <= 300 && !said.starts_with('<');
+        let detail =
+            if quotable { format!(": {}", said.replace(char::is_control, " ")) } else { String::new() };
+        let message = format!("the server answered HTTP {status}{detail}");
+        let error = match (status.as_u16(), rpc) {
+            (401 | 403, _) => {
+                Error::new(ErrorKind::Unauthorized, message).with_remedy("check the server's credential")
+            }
+            (429, _) => Error::new(ErrorKind::Unavailable, message),
+            (..=501, Some(rpc)) => Error::from_rpc(rpc),
+            (404 | 405, None) => {
+                Error::new(ErrorKind::Unavailable, message).with_remedy("check the server's `url`")
+            }
+            (status, _) => Error::new(ErrorKind::Unavailable, message).ran(!(400..500).contains(&status)),
+        };
+        error.with_status(status.as_u16()).with_retry_after(retry_after)
+    }
+}

@@ -1,0 +1,249 @@
+//! One request, from its place in the table to its reply, timeout or cancellation.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::time::Sleep;
+use toolyard_wire::{self as wire, Era, Json, Kind, Object, code, meta};
+
+use super::calls::{Call, Pause, Role};
+use super::handshake::{CLIENT_INFO, Terms};
+use super::{Link, Session, sse, streamable};
+use crate::connection::Core;
+use crate::supervisor::{Event, Outcome, Pass, later};
+use crate::{Error, ErrorKind, Request};
+
+/// Dropping it takes the request out of the table, cancels it if need be, and tells the supervisor.
+pub(crate) struct Pending {
+    session: Arc<Session>,
+    id: u64,
+    role: Role,
+    reply: oneshot::Receiver<Result<Json, Error>>,
+    pass: Option<Pass>,
+    outcome: Outcome,
+    /// The server has replied, or never got the request.
+    over: bool,
+}
+
+impl Pending {
+    pub(crate) fn enter(
+        core: &mut Core,
+        session: Arc<Session>,
+        request: &Request<'_>,
+        role: Role,
+        pass: Option<Pass>,
+    ) -> Pending {
+        let (sender, reply) = oneshot::channel();
+        let id = core.calls.add(Call {
+            epoch: session.epoch,
+            role,
+            client: request.client,
+            listener: request.listener.clone(),
+            wants_progress: request.progress,
+            written: !matches!(session.link, Link::Stdio(_)),
+            independent: session.has_independent_calls(),
+            reply: Some(sender),
+            acknowledged: None,
+            pause: Pause::default(),
+        });
+        Pending { session, id, role, reply, pass, outcome: Outcome::Inconclusive, over: false }
+    }
+
+    /// Enters a request of our own, which the supervisor does not count.
+    pub(super) fn upkeep(
+        session: &Arc<Session>,
+        request: &Request<'_>,
+        role: Role,
+    ) -> Result<Pending, Error> {
+        let mut core = session.shared.lock();
+        if session.has_ended() {
+            return Err(Error::new(ErrorKind::Lost, "the session has ended"));
+        }
+        Ok(Pending::enter(&mut core, session.clone(), request, role, None))
+    }
+
+    pub(super) fn acknowledgement(&self) -> oneshot::Receiver<Object> {
+        let (sender, receiver) = oneshot::channel();
+        if let Some(call) = self.session.shared.lock().calls.get(self.session.epoch, self.id) {
+            call.acknowledged = Some(sender);
+        }
+        receiver
+    }
+
+    /// Sends the request, and waits until `alarm`, which is put off while the server waits for an answer.
+    pub(crate) async fn run(
+        mut self,
+        request: &mut Request<'_>,
+        alarm: Pin<&mut Sleep>,
+    ) -> Result<Json, Error> {
+        let outcome = self.exchange(request, alarm).await.and_then(object_result);
+        self.outcome = outcome.as_ref().map_or_else(Error::outcome, |_| Outcome::Answered);
+        self.over = match &outcome {
+            Ok(_) => true,
+            Err(error) => error.kind() == ErrorKind::Rpc || !error.may_have_run(),
+        };
+        if let Err(error) = &outcome
+            && self.reveals_expiry(request.method, error)
+        {
+            let session = self.session.clone();
+            drop(self);
+            session.expire(error.clone());
+        }
+        outcome
+    }
+
+    async fn exchange(
+        &mut self,
+        request: &mut Request<'_>,
+        mut alarm: Pin<&mut Sleep>,
+    ) -> Result<Json, Error> {
+        let (session, id) = (&self.session, self.id);
+        let terms = session.terms.load();
+        let body = encode(request, id, &terms);
+        let headers = match session.link {
+            Link::Stdio(_) => http::HeaderMap::new(),
+            _ => terms.headers_for(request),
+        };
+        drop(terms);
+        let mut delivery = pin!(async {
+            let replied = match &session.link {
+                Link::Stdio(pipe) => {
+                    pipe.send_request(id, body).await;
+                    Ok(None)
+                }
+                Link::Streamable(endpoint) => {
+                    streamable::exchange(session, endpoint, id, headers, body).await
+                }
+                Link::Sse(endpoint) => {
+                    Box::pin(sse::post(session, endpoint, headers, body)).await.map(|()| None)
+                }
+            };
+            match replied? {
+                Some(result) => Ok(result),
+                None => std::future::pending().await,
+            }
+        });
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut delivery => return outcome,
+                outcome = &mut self.reply => return outcome.unwrap_or_else(|_| Err(Error::closed().ran(true))),
+                () = &mut alarm => {}
+            }
+            let pause = session
+                .shared
+                .lock()
+                .calls
+                .get(session.epoch, id)
+                .map(|call| call.pause.take(Instant::now()));
+            let pause = pause.unwrap_or_default();
+            if pause.is_zero() {
+                let (method, limit) = (request.method, session.shared.config.timeout);
+                let message = format!("{method} timed out: the server did not answer within {limit:?}");
+                return Err(Error::new(ErrorKind::Timeout, message).with_remedy("raise `timeout`").ran(true));
+            }
+            let deadline = alarm.deadline() + pause;
+            alarm.as_mut().reset(deadline);
+        }
+    }
+
+    /// Some servers answer a session that they have forgotten with status 200 and an error. The request may
+    /// have run, so it is not sent again, but the next one gets a new session.
+    fn reveals_expiry(&self, method: &str, error: &Error) -> bool {
+        let Some(rpc) = error.rpc().filter(|_| self.session.terms.load().has_session()) else { return false };
+        let text = rpc.message.to_ascii_lowercase();
+        let phrases = [
+            "expired session",
+            "session expired",
+            "session not found",
+            "unknown session",
+            "session terminated",
+        ];
+        // On other requests of ours the bare code means "not supported".
+        let telling = self.role == Role::Call || method == "tools/list";
+        phrases.iter().any(|phrase| text.contains(phrase)) || (telling && rpc.code == code::INVALID_REQUEST)
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let (session, shared) = (&self.session, &self.session.shared);
+        let mut core = shared.lock();
+        let call = core.calls.remove(self.id);
+        let running = call.as_ref().filter(|call| call.written && !self.over);
+        if let Some(call) = running.filter(|call| call.role == Role::Call) {
+            core.calls.abandon(call, later(Instant::now(), shared.config.timeout));
+        }
+        match self.pass {
+            Some(pass) => shared.report(core, session.epoch, Event::Finished(pass, self.outcome)),
+            None => drop(core),
+        }
+        let unanswered = running.is_some_and(|call| call.reply.is_some() && call.role != Role::Greeting);
+        // A modern HTTP server learns of it from the closed response.
+        if unanswered && !(session.era() == Era::Modern && session.has_independent_calls()) {
+            let reason =
+                if self.outcome == Outcome::TimedOut { "timed out" } else { "the caller stopped waiting" };
+            let params = Object::new().with("requestId", self.id).with("reason", reason);
+            session.notify("notifications/cancelled", params);
+        }
+    }
+}
+
+impl Session {
+    /// Makes a request of our own on this very session.
+    pub(super) async fn ask(
+        self: &Arc<Self>,
+        role: Role,
+        method: &'static str,
+        params: Object,
+        limit: Duration,
+    ) -> Result<Json, Error> {
+        let mut request = Request::new(method, params);
+        request.capabilities = self.shared.options.capabilities;
+        let pending = Pending::upkeep(self, &request, role)?;
+        let alarm = pin!(tokio::time::sleep_until(later(Instant::now(), limit).into()));
+        Box::pin(pending.run(&mut request, alarm)).await
+    }
+}
+
+fn encode(request: &mut Request<'_>, id: u64, terms: &Terms) -> Bytes {
+    let id = wire::RequestId::from(id);
+    let modern = terms.revision.era() == Era::Modern;
+    let mut params = std::mem::take(&mut request.params);
+    if modern || request.progress || params.get("_meta").is_some_and(|meta| meta.kind() == Kind::Object) {
+        meta::edit(&mut params, |meta| {
+            // A caller's own token could equal the id of somebody else's request.
+            if request.progress {
+                meta.set(meta::PROGRESS_TOKEN, id.as_json().clone());
+            } else {
+                meta.remove(meta::PROGRESS_TOKEN);
+            }
+            meta.retain(|key, _| !meta::PER_HOP.contains(&key));
+            if modern {
+                meta.set(meta::PROTOCOL_VERSION, terms.version.clone());
+                meta.set(meta::CLIENT_INFO, CLIENT_INFO.clone());
+                let capabilities = request.capabilities.without(wire::ClientCapabilities::ROOTS_LIST_CHANGED);
+                meta.set(meta::CLIENT_CAPABILITIES, capabilities.to_json());
+                if let Some(level) = request.log_level {
+                    meta.set(meta::LOG_LEVEL, level.as_str());
+                }
+            }
+        });
+    }
+    let message = wire::Request { id, method: request.method.into(), params };
+    let body = message.encode();
+    request.params = message.params;
+    body
+}
+
+fn object_result(result: Json) -> Result<Json, Error> {
+    match result.kind() {
+        Kind::Object => Ok(result),
+        // Two more ways of saying "nothing".
+        _ if result.is_null() || result == Json::EMPTY_ARRAY => Ok(Json::EMPTY_OBJECT),
+        other => Err(Error::nonsense(format_args!("the result is {other}, not an object"))),
+    }
+}
