@@ -10,13 +10,12 @@ use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use url::Host;
 
 use super::dial::{self, Stream};
 use super::pool::{Pool, Sender};
-use super::proxy::Proxy;
+use super::proxy::{Proxy, pinned_target};
 use super::tls::Tls;
 use super::{NetError, guard};
 use crate::config::Addresses;
@@ -52,15 +51,15 @@ impl Endpoint {
         origin: Origin,
         addresses: Addresses,
         tls: Tls,
-        proxies: &Matcher,
+        proxy: Option<Proxy>,
     ) -> Result<Endpoint, NetError> {
         Ok(Endpoint {
             host_header: HeaderValue::try_from(origin.authority.as_str()).map_err(|_| no_host())?,
-            proxy: Proxy::choose(proxies, &origin)?,
             pool: Pool::new(if origin.secure { IDLE_TLS } else { IDLE_PLAIN }),
             origin,
             addresses,
             tls,
+            proxy,
         })
     }
 
@@ -168,9 +167,7 @@ impl Endpoint {
             (Some(proxy), Addresses::Any) => proxy.open().await?,
             (proxy, addresses) => {
                 let allowed = guard::admit(origin, dial::resolve(origin).await?, addresses)?;
-                // The proxy gets the address that was checked. Given the name, it might resolve it differently.
-                let remote = allowed.iter().filter(|address| !address.ip().to_canonical().is_loopback());
-                match (proxy, remote.min_by_key(|address| address.is_ipv6())) {
+                match (proxy, pinned_target(&allowed)) {
                     (Some(proxy), Some(address)) => proxy.tunnel(&address.to_string()).await?,
                     _ => dial::connect(origin, allowed).await?,
                 }

@@ -8,7 +8,7 @@ mod pool;
 mod preflight;
 mod proxy;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tls;
 
 use std::collections::VecDeque;
@@ -28,6 +28,7 @@ use url::Url;
 
 use endpoint::{Endpoint, Origin};
 pub(crate) use error::NetError;
+use proxy::Proxy;
 use tls::Tls;
 
 use crate::config::{Addresses, HttpConfig, HttpStyle, Redirects};
@@ -64,9 +65,11 @@ impl Client {
         let parsed = Url::parse(http.url.expose().trim()).map_err(|error| invalid(&error))?;
         let url = to_uri(parsed.clone()).map_err(|why| invalid(&why))?;
         let tls = Tls::load(&http.verify, http.client_certificate.as_ref())?;
+        let origin = Origin::of(&url)?;
+        let proxy = Proxy::choose(&proxies, &origin)?;
         Ok(Client(Arc::new(Shared {
             headers: configured_headers(http, &parsed)?,
-            home: Endpoint::new(Origin::of(&url)?, http.addresses.clone(), tls, &proxies)?,
+            home: Endpoint::new(origin, http.addresses.clone(), tls, proxy)?,
             url,
             elsewhere: Mutex::default(),
             redirects: http.redirects,
@@ -133,7 +136,8 @@ impl Client {
             true => home.addresses().clone(),
             false => Addresses::PublicOr(self.0.allow_networks.clone()),
         };
-        let endpoint = Arc::new(Endpoint::new(origin, addresses, home.tls().anonymous(), &self.0.proxies)?);
+        let proxy = Proxy::choose(&self.0.proxies, &origin)?;
+        let endpoint = Arc::new(Endpoint::new(origin, addresses, home.tls().anonymous(), proxy)?);
         known.truncate(MAX_OTHER_ORIGINS - 1);
         known.push_front(endpoint.clone());
         Ok(endpoint)

@@ -1,5 +1,6 @@
 //! Reaches a server through the proxy that the environment names.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -80,6 +81,13 @@ impl Proxy {
         }
         Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| failed(&error))?)))
     }
+}
+
+/// Which of a guarded host's checked addresses to ask a proxy for. Given the name instead, the proxy might resolve
+/// it differently. None if the host is this machine.
+pub(super) fn pinned_target(allowed: &[SocketAddr]) -> Option<&SocketAddr> {
+    let remote = allowed.iter().filter(|address| !address.ip().to_canonical().is_loopback());
+    remote.min_by_key(|address| address.is_ipv6())
 }
 
 fn is_loopback(host: &Host) -> bool {

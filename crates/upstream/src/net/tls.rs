@@ -27,7 +27,7 @@ const MAX_PEM_BYTES: u64 = 8 << 20;
 
 // ring has no post-quantum key exchange, but builds far faster than aws-lc.
 #[allow(deprecated)]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 
 pub(super) struct Tls {

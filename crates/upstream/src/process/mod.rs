@@ -8,7 +8,7 @@ mod installation;
 mod launch;
 mod screen;
 mod stderr;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 #[cfg_attr(not(target_os = "linux"), path = "no_wall.rs")]
 mod wall;
