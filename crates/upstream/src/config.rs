@@ -103,7 +103,8 @@ impl StdioConfig {
 
 /// A wall around a child process. Where the kernel cannot build it, the child is not started.
 ///
-/// The system's folders and the command's own installation are always readable.
+/// The system's folders, the command's own installation, the tools on its `PATH` and its working directory are
+/// readable, unless hidden.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Sandbox {
@@ -115,7 +116,8 @@ pub struct Sandbox {
     /// In bytes, for each process.
     pub memory_limit: Option<u64>,
     /// A private folder, created on demand. It becomes `HOME` and the default working directory, and holds
-    /// `TMPDIR` and the XDG folders.
+    /// `TMPDIR` and the XDG folders. Without one the child can write only to `write`, which is too little for
+    /// `npx` and `uvx`.
     pub home: Option<PathBuf>,
     /// Never reachable, even beneath a readable path. Only `home` may lie beneath one of these.
     pub hidden: Vec<PathBuf>,

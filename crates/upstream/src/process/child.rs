@@ -14,6 +14,8 @@ use super::family::Family;
 
 /// The wait after closing stdin, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
+/// A process stuck in the kernel outlasts SIGKILL. It keeps its slot, but nobody waits for it longer than this.
+const UNKILLABLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a dead child's last words may take to reach the log. A descendant can hold the pipe open.
 const LAST_WORDS: Duration = Duration::from_millis(250);
@@ -68,7 +70,7 @@ impl Child {
             }
         }
         let family = self.family.take();
-        let _ = spawn_blocking(move || drop(family)).await;
+        let _ = timeout(UNKILLABLE, spawn_blocking(move || drop(family))).await;
         self.drained(Instant::now()).await;
     }
 

@@ -23,13 +23,6 @@ pub(super) struct Family {
     _slot: ProcessSlot,
 }
 
-/// A number that a child and its descendants carry, by which those that leave the group are found on Linux.
-///
-/// It is the soft limit on file locks. The kernel no longer enforces that limit, but still hands it down through
-/// `setsid` and a cleared environment, and shows it in `/proc` without our reading anybody's environment.
-#[derive(Clone, Copy)]
-pub(super) struct Mark(pub Option<u64>);
-
 impl Family {
     pub(super) fn new(leader: process::Child, watch: Watch, slot: ProcessSlot) -> io::Result<Family> {
         let mut family = Family { group: Pid::from_child(&leader), leader, watch, _slot: slot };
@@ -98,48 +91,5 @@ impl Drop for Family {
         }
         self.watch.uncover();
         let _ = self.leader.wait();
-    }
-}
-
-#[cfg(target_os = "linux")]
-impl Mark {
-    /// Runs between fork and exec. Under a hard limit it fails, which leaves the group as the only handle.
-    pub(super) fn wear(self) {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let _ = setrlimit(Resource::Locks, Rlimit { current: self.0, ..getrlimit(Resource::Locks) });
-    }
-
-    fn wearers(self) -> Vec<Pid> {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-        pids.filter(|pid| self.is_worn_by(*pid)).collect()
-    }
-
-    /// Whether this is a live process with the mark.
-    fn is_worn_by(self, pid: Pid) -> bool {
-        use std::io::Read;
-        let read = |name: &str| {
-            let mut buffer = [0; 2048];
-            let length = std::fs::File::open(format!("/proc/{pid}/{name}")).ok()?.read(&mut buffer).ok()?;
-            Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
-        };
-        let mark = || read("limits")?.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok();
-        let state = || read("stat")?.rsplit_once(") ")?.1.chars().next();
-        self.0.is_some() && mark() == self.0 && state().is_some_and(|state| state != 'Z')
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-impl Mark {
-    pub(super) fn wear(self) {
-        let _ = self.0;
-    }
-
-    fn wearers(self) -> Vec<Pid> {
-        Vec::new()
-    }
-
-    fn is_worn_by(self, _: Pid) -> bool {
-        false
     }
 }

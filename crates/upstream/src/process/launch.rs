@@ -9,7 +9,8 @@ use rustix::io::Errno;
 
 use super::SpawnError;
 use super::command::Invocation;
-use super::family::{Family, Mark};
+use super::family::Family;
+use super::mark::Mark;
 use super::wall::Wall;
 use super::watchdog::Watch;
 use crate::config::StdioConfig;

@@ -6,6 +6,7 @@ mod family;
 #[cfg(target_os = "linux")]
 mod installation;
 mod launch;
+mod mark;
 mod screen;
 mod stderr;
 #[cfg(all(test, target_os = "linux"))]

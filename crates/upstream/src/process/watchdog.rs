@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 
-use super::family::Mark;
 use super::launch::detach;
+use super::mark::Mark;
 
 const SCRIPT: &str = include_str!("watchdog.sh");
 /// A mark is nine digits that stand for this process, then nine that count its children.
