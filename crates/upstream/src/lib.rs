@@ -48,6 +48,8 @@ mod request;
 mod session;
 mod status;
 mod supervisor;
+#[cfg(test)]
+mod testing;
 
 pub use cache::{FolderCache, SchemaCache};
 pub use config::{

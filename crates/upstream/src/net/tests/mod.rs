@@ -7,7 +7,6 @@ mod tls;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -21,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use super::dial::Stream;
 use super::{Client, NetError};
 use crate::config::HttpConfig;
+use crate::testing::{assert_passes, eventually, rerun};
 
 type Reply = Response<Full<Bytes>>;
 
@@ -115,17 +115,6 @@ pub(crate) async fn listen() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     (listener, port)
-}
-
-pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let wait = async {
-        while !holds() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(30), wait)
-        .await
-        .unwrap_or_else(|_| panic!("never happened: {what}"));
 }
 
 async fn post(client: &Client) -> Result<String, NetError> {

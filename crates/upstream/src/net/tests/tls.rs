@@ -191,3 +191,22 @@ async fn a_redirect_gets_neither_the_client_certificate_nor_plain_text() {
         assert_eq!((home.requests().len(), other.requests().len()), (1, 0));
     }
 }
+
+#[tokio::test]
+async fn the_systems_roots_are_trusted_and_loaded_once_at_the_first_handshake() {
+    if let Some(mut test) = rerun() {
+        let folder = TempDir::new().unwrap();
+        return assert_passes(
+            test.env("SSL_CERT_FILE", folder.path().join("roots")).env_remove("SSL_CERT_DIR"),
+        );
+    }
+    let (pki, roots) = (Pki::new(), std::env::var("SSL_CERT_FILE").unwrap());
+    let (certificate, key) = pki.issue();
+    let mock = Mock::with_tls(acceptor(&certificate, &key, None), ok).await;
+    let client = Client::new(&mock.config("/")).unwrap();
+    assert_refused(post(&client).await, "no root certificates");
+    std::fs::write(&roots, pki.root_certificate.pem()).unwrap();
+    post(&client).await.unwrap();
+    std::fs::remove_file(&roots).unwrap();
+    post_once(&mock.config("/")).await.unwrap();
+}

@@ -8,7 +8,7 @@ mod wall;
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -16,9 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use super::*;
 use crate::config::{ServerConfig, Transport};
 use crate::host::HostOptions;
-use crate::net::tests::eventually;
-
-const RERUN: &str = "TOOLYARD_TEST_RERUN";
+use crate::testing::{RERUN, assert_passes, eventually, own_test, rerun};
 
 fn shell(script: &str) -> StdioConfig {
     StdioConfig::new("sh", ["-c", script])
@@ -50,22 +48,4 @@ fn install(file: &Path, text: &str) {
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     let script = r#"printf %s "$1" >"$0" && chmod +x "$0""#;
     assert!(Command::new("sh").args(["-c", script]).arg(file).arg(text).status().unwrap().success());
-}
-
-/// The arguments with which the test binary runs only the calling test.
-fn own_test() -> [String; 3] {
-    [std::thread::current().name().unwrap().into(), "--exact".into(), "--nocapture".into()]
-}
-
-/// A command that runs the calling test in a process of its own, or `None` in that process.
-fn rerun() -> Option<Command> {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(own_test()).env(RERUN, "1").stdout(Stdio::piped());
-    std::env::var_os(RERUN).is_none().then_some(command)
-}
-
-#[track_caller]
-fn assert_passes(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
 }
