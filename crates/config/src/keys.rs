@@ -30,7 +30,7 @@ impl Key {
     pub(crate) fn read(name: &str, entry: &Field<'_>, mark: usize) -> Option<Key> {
         let principal = match entry.node.scalar() {
             Some(_) => principal(name, &secret(entry)?),
-            None => entry.within(Unknown::Suspect, |section| read_fields(name, section)),
+            None => entry.within(Unknown::Fatal, |section| read_fields(name, section)),
         };
         let place = entry.locate(Diagnostic::error("", ""));
         entry.reader.notes.error_since(mark).is_none().then(|| Key {
@@ -112,8 +112,8 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
     {
         misplaced.error("belongs under `object_permission`", "move it there");
     }
-    // These concern calls to models, which do not pass through here.
-    entry.skip(&["models", "tpm_limit"]);
+    // A note for readers, and limits on calls to models, which do not pass through here.
+    entry.skip(&["models", "tpm_limit", "description"]);
     key
 }
 

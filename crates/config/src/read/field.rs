@@ -14,6 +14,9 @@ use crate::syntax::{Entry, Node, Value};
 use crate::variables::Variables;
 use crate::{Diagnostic, parse_duration, units};
 
+/// Each child copies its parent's path.
+const MAX_PATH_BYTES: usize = 256;
+
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     pub(crate) reader: Reader<'a>,
@@ -268,7 +271,8 @@ impl<'a> Field<'a> {
 
     pub(super) fn child(&self, entry: &'a Entry) -> Field<'a> {
         let dot = if self.path.is_empty() { "" } else { "." };
-        let path = [&self.path, dot, &entry.key].concat();
+        let room = MAX_PATH_BYTES.saturating_sub(self.path.len());
+        let path = [&self.path, dot, &entry.key[..entry.key.floor_char_boundary(room)]].concat();
         Field { reader: self.reader, node: &entry.node, path, line: entry.line }
     }
 

@@ -3,6 +3,9 @@
 use super::Field;
 use crate::syntax::Entry;
 
+/// Finding the nearest known key is costly.
+const MAX_UNKNOWN_KEYS: usize = 200;
+
 /// A key that holds one of these may be meant to keep somebody out.
 const RESTRICTING: &[&str] = &[
     "allow",
@@ -31,7 +34,7 @@ const RESTRICTING: &[&str] = &[
 
 /// Known keys that restrict without saying so in their name.
 const ALSO_RESTRICTING: &[&str] =
-    &["tools", "prompts", "resources", "available_on_public_internet", "max_parallel_requests", "quotas"];
+    &["tools", "prompts", "resources", "available_on_public_internet", "quotas"];
 
 pub(crate) struct Section<'a> {
     pub(crate) field: Field<'a>,
@@ -124,6 +127,13 @@ impl<'a> Section<'a> {
     }
 
     pub(crate) fn finish(self, unknown: Unknown) {
+        if self.taken.iter().filter(|taken| !**taken).count() > MAX_UNKNOWN_KEYS {
+            if unknown != Unknown::Foreign {
+                self.field
+                    .error(format!("has more than {MAX_UNKNOWN_KEYS} unknown keys"), "check the indentation");
+            }
+            return;
+        }
         for (entry, _) in self.entries.iter().zip(&self.taken).filter(|(_, taken)| !**taken) {
             let field = self.field.child(entry);
             // By convention these hold YAML anchors, an editor's schema and comments in JSON.

@@ -1,6 +1,6 @@
 //! A server that was sent to the management API.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Context, Server};
 use crate::read::{Field, Notes, Reader, Section};
@@ -37,8 +37,8 @@ pub enum Author {
 
 /// Reads LiteLLM's server body, or any key that a file's entry may have. Values are literal.
 ///
-/// A body without a `server_id` gets a random one, so store the id with it. The error's `field` is the key
-/// at fault, or empty where something is missing.
+/// Without a `server_id` the server gets a random one, and without an `alias` its name, so store both with
+/// the body. The error's `field` is the key at fault, or empty where something is missing.
 pub fn server_from_document(
     document: &serde_json::Value,
     author: Author,
@@ -47,15 +47,6 @@ pub fn server_from_document(
     let source = Source::api_body(Node::from_json(document)?);
     let notes = Notes::default();
     let body = Reader { source: &source, variables: None, notes: &notes }.root();
-    let context = Context {
-        settings,
-        defaults: settings.servers,
-        author,
-        tenant: None,
-        confined: false,
-        call_timeout: None,
-        aliases: &BTreeMap::new(),
-    };
     notes.watch(|| {
         let mut entry = body.section();
         entry.skip(READ_ONLY);
@@ -63,12 +54,22 @@ pub fn server_from_document(
             refuse_operators_keys(&mut entry);
         }
         let (name, alias) = (entry.read("server_name", name), entry.read("alias", name));
+        let aliases = &name.iter().map(|name| (name.clone(), name.clone())).collect();
+        let context = Context {
+            settings,
+            defaults: settings.servers,
+            author,
+            tenant: None,
+            confined: false,
+            call_timeout: None,
+            aliases,
+        };
         let name = name.or(alias).or_else(|| entry.read("server_id", Field::word));
         let is_nameless = name.is_none();
         let mut server = Server::read(name.as_deref().unwrap_or("server"), entry, &context, 0);
         if is_nameless {
             server.rules.name = server.rules.id.to_string();
-            std::sync::Arc::make_mut(&mut server.credentials).prefixes.pop();
+            Arc::make_mut(&mut server.credentials).prefixes.pop();
             server.document["server_name"] = serde_json::Value::Null;
         }
         server

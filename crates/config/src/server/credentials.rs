@@ -6,7 +6,7 @@ use http::header::AUTHORIZATION;
 use toolyard_upstream::{HttpConfig, Transport};
 use toolyard_wire::Secret;
 
-use super::http::{header_name, header_value};
+use super::http::{header_name, header_value, is_few};
 use super::{Context, Document};
 use crate::read::{Field, Section, Unknown};
 use crate::settings::Settings;
@@ -210,7 +210,7 @@ impl Credentials {
         context: &Context<'_>,
         document: &mut Document,
     ) {
-        if let Some(field) = entry.get("extra_headers") {
+        if let Some(field) = entry.get("extra_headers").filter(is_few) {
             let names = field.names();
             for name in names.iter().filter_map(|name| header_name(&field, name)) {
                 match is_reserved(&name) {

@@ -9,6 +9,10 @@ use super::{Author, Context, Document};
 use crate::read::{Field, Section, Unknown};
 use crate::{MASK, mask};
 
+/// Of each kind: fixed headers, headers that callers may pass, and variables for them.
+const MAX_HEADERS: usize = 128;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
 pub(super) const KEYS: &[&str] = &[
     "headers",
     "static_headers",
@@ -96,7 +100,7 @@ fn read_headers(
         }
     };
     let own = OwnVariables::read(entry, document);
-    for map in entry.all(&["headers", "static_headers", "http_headers"]) {
+    for map in entry.all(&["headers", "static_headers", "http_headers"]).into_iter().filter(is_few) {
         for (name, field) in map.members().filter(|(_, field)| !field.is_null()) {
             let Some(written) = field.written() else { continue };
             let value = match credentials.needs_from_user(written, &own.per_user) {
@@ -107,7 +111,7 @@ fn read_headers(
         }
     }
     // Codex leaves such a header out when its variable is unset.
-    if let Some(map) = entry.get("env_http_headers") {
+    if let Some(map) = entry.get("env_http_headers").filter(is_few) {
         for (name, field) in map.members() {
             let Some(variable) = field.word() else { continue };
             match field.variable(&variable) {
@@ -139,7 +143,7 @@ struct OwnVariables {
 impl OwnVariables {
     fn read(entry: &mut Section<'_>, document: &mut Document) -> OwnVariables {
         let mut own = OwnVariables::default();
-        let Some(list) = entry.get("env_vars") else { return own };
+        let Some(list) = entry.get("env_vars").filter(is_few) else { return own };
         let shown = list.each(|item| {
             item.within(Unknown::Suspect, |section| {
                 let name = section.read("name", Field::word);
@@ -167,12 +171,24 @@ impl OwnVariables {
     }
 }
 
+pub(super) fn is_few(field: &Field<'_>) -> bool {
+    let commas = field.node.scalar().map_or(0, |text| text.matches(',').count());
+    let is_few = field.node.entries().len() + field.node.items().len() + commas <= MAX_HEADERS;
+    if !is_few {
+        field.error(format!("has more than {MAX_HEADERS} entries"), "use fewer");
+    }
+    is_few
+}
+
 pub(super) fn header_name(field: &Field<'_>, name: &str) -> Option<HeaderName> {
     name.parse().ok().or_else(|| field.fail("is not a header's name", "use letters, digits and `-`"))
 }
 
 pub(super) fn header_value(field: &Field<'_>, value: &str) -> Option<Secret> {
     match HeaderValue::from_str(value.trim()) {
+        Ok(_) if value.len() > MAX_HEADER_BYTES => {
+            field.fail(format!("is longer than {} KiB", MAX_HEADER_BYTES >> 10), "shorten it")
+        }
         Ok(_) => Some(value.trim().into()),
         Err(_) => {
             field.fail("holds a line break or a control character, which no header can carry", "remove it")

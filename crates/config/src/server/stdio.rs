@@ -27,7 +27,11 @@ pub(super) fn read(
     // Some clients put the arguments into `command`, as a list.
     let mut words = command.as_ref().map(Field::items).unwrap_or_default();
     if let Some(args) = entry.get("args").filter(|args| args.node.scalar() != Some("")) {
-        if args.node.scalar().is_some_and(|text| text.trim().contains(char::is_whitespace)) {
+        if args
+            .node
+            .scalar()
+            .is_some_and(|text| text.trim().contains(char::is_whitespace) || text.starts_with('['))
+        {
             args.error(
                 "is one string, and no shell is there to split it",
                 "write a list: `[-y, some-package]`",
@@ -35,8 +39,16 @@ pub(super) fn read(
         }
         words.extend(args.items());
     }
-    let texts: Vec<_> = words.iter().map(|word| no_nul(word, word.text()).unwrap_or_default()).collect();
-    let mut shown = words.iter().map(Field::shown);
+    let mut texts: Vec<_> = words.iter().map(|word| no_nul(word, word.text()).unwrap_or_default()).collect();
+    let mut shown: Vec<_> = words.iter().map(Field::shown).collect();
+    if let Some(line) =
+        command.as_ref().and_then(|command| command.node.scalar()).filter(|line| is_command_line(line))
+    {
+        for list in [&mut texts, &mut shown] {
+            list.splice(..1, line.split_whitespace().map(str::to_owned));
+        }
+    }
+    let mut shown = shown.into_iter();
     document.put("command", shown.next().map(|command| mask::named("", &command)));
     document.put("args", mask::arguments(shown));
 
@@ -65,6 +77,12 @@ pub(super) fn read(
         return command.fail(cause, remedy);
     }
     Some(stdio)
+}
+
+/// Cursor takes `npx -y package` as a command. A path with spaces in it, and shell syntax, are left alone.
+fn is_command_line(command: &str) -> bool {
+    command.trim().split_once(' ').is_some_and(|(program, _)| !program.contains('/'))
+        && !command.contains(|c: char| c.is_control() || "\"'`\\$|&;<>\u{fffd}".contains(c))
 }
 
 fn no_nul(field: &Field<'_>, text: Option<String>) -> Option<String> {

@@ -132,10 +132,11 @@ pub(super) fn read_tuning(
     }
     let cap = entry.read("max_concurrent_requests", Field::count::<u32>);
     document.put("max_concurrent_requests", cap);
-    config.max_concurrent_requests = match entry.read("supports_parallel_tool_calls", Field::flag) {
-        Some(false) => Some(NonZeroUsize::MIN),
-        _ => cap.and_then(|cap| NonZeroUsize::new(cap as usize)),
-    };
+    config.max_concurrent_requests =
+        match entry.read("supports_parallel_tool_calls", |field| field.leniently(Field::flag)) {
+            Some(false) => Some(NonZeroUsize::MIN),
+            _ => cap.and_then(|cap| NonZeroUsize::new(cap as usize)),
+        };
 }
 
 /// Clients disagree on the unit, but none waits a quarter of an hour, or less than a second.

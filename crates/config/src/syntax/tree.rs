@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::{MAX_DEPTH, too_deep};
 use crate::Diagnostic;
 
+const MAX_BODY_VALUES: usize = 50_000;
+
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) line: u32,
@@ -50,28 +52,35 @@ impl Node {
     }
 
     pub(crate) fn from_json(json: &serde_json::Value) -> Result<Node, Diagnostic> {
-        fn convert(json: &serde_json::Value, depth: usize) -> Result<Node, Diagnostic> {
+        fn convert(json: &serde_json::Value, depth: usize, seen: &mut usize) -> Result<Node, Diagnostic> {
             use serde_json::Value as Json;
             if depth > MAX_DEPTH {
                 return Err(Diagnostic { line: None, ..too_deep(0) });
+            }
+            *seen += 1;
+            if *seen > MAX_BODY_VALUES {
+                return Err(Diagnostic::error(
+                    format!("the body holds more than {MAX_BODY_VALUES} values"),
+                    "send fewer",
+                ));
             }
             let value = match json {
                 Json::Null => Value::Null,
                 Json::Bool(_) | Json::Number(_) => Value::Bare(json.to_string().into()),
                 Json::String(text) => Value::Quoted(text.as_str().into()),
-                Json::Array(items) => {
-                    Value::List(items.iter().map(|item| convert(item, depth + 1)).collect::<Result<_, _>>()?)
-                }
+                Json::Array(items) => Value::List(
+                    items.iter().map(|item| convert(item, depth + 1, seen)).collect::<Result<_, _>>()?,
+                ),
                 Json::Object(members) => Value::Map(
                     members
                         .iter()
-                        .map(|(key, member)| Ok(Entry::new(key, 0, convert(member, depth + 1)?)))
+                        .map(|(key, member)| Ok(Entry::new(key, 0, convert(member, depth + 1, seen)?)))
                         .collect::<Result<_, Diagnostic>>()?,
                 ),
             };
             Ok(Node { line: 0, value })
         }
-        convert(json, 0)
+        convert(json, 0, &mut 0)
     }
 
     pub(crate) fn scalar(&self) -> Option<&str> {
