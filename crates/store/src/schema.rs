@@ -9,8 +9,10 @@ struct Migration {
 }
 
 /// A migration's number is its place here. Never edit or remove one that has been released.
-const MIGRATIONS: &[Migration] =
-    &[Migration { only: None, sql: include_str!("../migrations/0001_tables.sql") }];
+const MIGRATIONS: &[Migration] = &[
+    Migration { only: None, sql: include_str!("../migrations/0001_tables.sql") },
+    Migration { only: Some(Dialect::Postgres), sql: include_str!("../migrations/0002_litellm_views.sql") },
+];
 
 /// Brings the schema up to date. Until the transaction ends, no other process gets past this call.
 pub(crate) fn migrate(sql: &mut dyn Sql) -> Result<()> {

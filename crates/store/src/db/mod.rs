@@ -131,6 +131,12 @@ macro_rules! params {
 }
 pub(crate) use params;
 
+/// `($1,$2),($3,$4)` for two rows of two.
+pub(crate) fn placeholders(rows: usize, width: usize) -> String {
+    let row = |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>();
+    (0..rows).map(|index| format!("({})", row(index).join(","))).collect::<Vec<_>>().join(",")
+}
+
 /// A row's columns, taken from left to right.
 pub(crate) struct Row<'a>(std::slice::Iter<'a, Value<'a>>);
 

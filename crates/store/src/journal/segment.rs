@@ -34,28 +34,22 @@ pub(super) fn stamp(block: &mut [u8]) {
 pub(super) fn blocks(mut bytes: &[u8]) -> (Vec<&[u8]>, usize) {
     let (mut blocks, mut skipped) = (Vec::new(), 0);
     while !bytes.is_empty() {
-        let length = match framed(bytes) {
-            Some((entries, sum)) => {
-                if crc32fast::hash(entries) == sum {
-                    blocks.push(entries);
-                } else {
-                    skipped += HEADER + entries.len();
-                }
-                HEADER + entries.len()
-            }
-            // Searching for the next header could find one that a caller wrote into its arguments.
-            None => {
-                skipped += bytes.len();
-                bytes.len()
-            }
-        };
-        bytes = &bytes[length..];
+        if let Some(entries) = sound_block(bytes) {
+            blocks.push(entries);
+            bytes = &bytes[HEADER + entries.len()..];
+        } else {
+            // A caller cannot plant a header for this to find: a length has zero bytes, and no text does.
+            let next = memchr::memmem::find(&bytes[1..], &MAGIC).map_or(bytes.len(), |at| at + 1);
+            skipped += next;
+            bytes = &bytes[next..];
+        }
     }
     (blocks, skipped)
 }
 
-fn framed(bytes: &[u8]) -> Option<(&[u8], u32)> {
+fn sound_block(bytes: &[u8]) -> Option<&[u8]> {
     let (length, rest) = bytes.strip_prefix(&MAGIC)?.split_first_chunk()?;
     let (sum, rest) = rest.split_first_chunk()?;
-    Some((rest.get(..usize::try_from(u64::from_le_bytes(*length)).ok()?)?, u32::from_le_bytes(*sum)))
+    let entries = rest.get(..usize::try_from(u64::from_le_bytes(*length)).ok()?)?;
+    (crc32fast::hash(entries) == u32::from_le_bytes(*sum)).then_some(entries)
 }

@@ -12,7 +12,7 @@ use super::folder::Folder;
 use super::segment;
 use super::shipper::Shipper;
 use super::writer::{Segment, Writer};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::Store;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
@@ -159,30 +159,33 @@ struct Rounds {
 impl Rounds {
     fn run(mut self, control: &Control, report: &watch::Sender<Progress>) {
         let mut orders = Orders::default();
-        while orders.stop != Some(Stop::Now) {
-            let closing = orders.stop.is_some();
-            let error = self.round(closing).err();
+        while orders.stop.is_none() {
+            let error = self.round().err();
             match (&error, &report.borrow().error) {
                 (Some(error), None) => tracing::warn!("audit records are waiting in the journal: {error}"),
                 (None, Some(_)) => tracing::info!("audit records are reaching the database again"),
                 _ => {}
             }
-            let drained = closing && error.is_none();
             report.send_replace(Progress { requests: orders.requests, error });
-            if drained && let Err(cause) = self.folder.remove() {
-                tracing::warn!("cannot remove {}: {cause}", self.folder.path().display());
-            }
-            if closing {
-                break;
-            }
             orders = control.wait(SHIP_EVERY, |latest| latest.requests > orders.requests);
+        }
+        let error = self.finish(orders.stop == Some(Stop::AfterShipping)).err();
+        report.send_replace(Progress { requests: u64::MAX, error });
+    }
+
+    /// Gives up the folder: removes it once it is shipped, or else leaves it for adoption.
+    fn finish(mut self, ship: bool) -> Result<()> {
+        let shipped = if ship { self.ship_own(Duration::ZERO) } else { Ok(()) };
+        if ship && shipped.is_ok() {
+            return self.folder.remove().map_err(|cause| Error::file(self.folder.path(), cause));
         }
         drop(self.writer.flush());
         self.writer.sync();
+        shipped
     }
 
-    fn round(&mut self, closing: bool) -> Result<()> {
-        let own = self.ship_own(closing);
+    fn round(&mut self) -> Result<()> {
+        let own = self.ship_own(self.writer.options.show_running_after);
         if own.is_ok() && self.adopted.is_none_or(|at| at.elapsed() >= ADOPT_EVERY) {
             self.adopted = Some(Instant::now());
             if let Err(error) = self.ship_orphans() {
@@ -192,15 +195,14 @@ impl Rounds {
         own
     }
 
-    fn ship_own(&mut self, closing: bool) -> Result<()> {
+    fn ship_own(&mut self, running_for: Duration) -> Result<()> {
         // During an outage this fails, and the current segment grows to its full size.
         self.ship_sealed()?;
         let flushed = self.writer.flush();
         self.writer.seal();
         self.ship_sealed()?;
-        let age = if closing { Duration::ZERO } else { self.writer.options.show_running_after };
-        self.shipper.ship_running(age, &self.store.0.database, &self.writer)?;
-        flushed.map_err(|full| Error::new(crate::ErrorKind::Unavailable, full.to_string()))
+        self.shipper.ship_running(running_for, &self.store.0.database, &self.writer)?;
+        flushed.map_err(|full| Error::new(ErrorKind::Unavailable, full.to_string()))
     }
 
     fn ship_sealed(&mut self) -> Result<()> {

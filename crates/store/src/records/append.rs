@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::codec::{self, Beginning, Entry};
 use super::spend::Charges;
 use super::{COLUMNS, Ending, LEDGER_SIZE, RecordId, Status};
-use crate::db::{Database, Sql, Value, params};
+use crate::db::{Database, Sql, Value, params, placeholders};
 use crate::error::{ErrorKind, Result};
 use crate::time;
 
@@ -160,10 +160,9 @@ fn lookup<'l>(
     let ids: Vec<Value<'_>> = lines.map(|line| Value::from(&line.id.0[..])).collect();
     let mut found = HashMap::new();
     for ids in ids.chunks(IDS_PER_QUERY) {
-        let places: Vec<String> = (1..=ids.len()).map(|place| format!("${place}")).collect();
         let query = format!(
-            "SELECT id, tenant, key_hash, user_id, team_id, organization_id, end_user FROM records WHERE id IN ({})",
-            places.join(",")
+            "SELECT id, tenant, key_hash, user_id, team_id, organization_id, end_user FROM records WHERE id IN {}",
+            placeholders(1, ids.len())
         );
         found.extend(sql.all(&query, ids, |mut row| {
             let (id, tenant) = (RecordId::from_column(row.blob()), row.string());

@@ -10,12 +10,13 @@ use serde_json::value::RawValue;
 
 use super::codec::as_stored;
 use super::{COLUMNS, Kind, LEDGER_SIZE, RecordId, Status};
-use crate::db::{Row, Sql, Value, params};
+use crate::db::{Dialect, Row, Sql, Value, params};
 use crate::error::{Error, Result};
 use crate::store::{Lane, Store};
 use crate::time;
 
 const MOST_PER_PAGE: usize = 1000;
+const QUICK_TO_READ: i64 = 2000;
 const DAY: i64 = 86_400_000_000;
 
 /// Which records. Each field that is set must match.
@@ -241,10 +242,11 @@ impl Search {
         ]
         .map(|(test, word)| (test, word.as_deref().map(as_stored)));
         let floor = |time: Option<Timestamp>| time.map(|time| RecordId::floor(time.as_microsecond()));
-        let ids = [("id = #", filter.id), ("id >= #", floor(filter.since)), ("id < #", floor(filter.until))];
+        let (since, until) = (floor(filter.since), floor(filter.until));
+        let ids = [("id = #", filter.id), ("id >= #", since), ("id < #", until)];
 
-        let mut tests = vec![("seq > #", Value::from(self.base + self.after))];
-        tests.push(("seq <= #", Value::from(self.base + self.upto)));
+        let (after, upto) = self.stretch(sql, since, until)?;
+        let mut tests = vec![("seq > #", Value::from(after)), ("seq <= #", Value::from(upto))];
         tests.extend(words.iter().filter_map(|(test, word)| Some((*test, Value::from(word.as_ref()?)))));
         tests.extend(ids.iter().filter_map(|(test, id)| Some((*test, Value::from(&id.as_ref()?.0[..])))));
         let (tests, params): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
@@ -253,6 +255,26 @@ impl Search {
         tests.extend(any_of("status", filter.statuses.iter().map(|status| status.name())));
         tests.extend(any_of("kind", filter.kinds.iter().map(|kind| kind.name())));
         sql.all(&format!("SELECT {columns} FROM records WHERE {} {tail}", tests.join(" AND ")), &params, read)
+    }
+
+    /// The `seq` values to read. SQLite has no statistics to tell it that a span of time is the shorter way
+    /// in, so for it the span is looked up first.
+    fn stretch(
+        &self,
+        sql: &mut dyn Sql,
+        since: Option<RecordId>,
+        until: Option<RecordId>,
+    ) -> Result<(i64, i64)> {
+        let (after, upto) = (self.base + self.after, self.base + self.upto);
+        if sql.dialect() != Dialect::Sqlite || since.or(until).is_none() || upto - after < QUICK_TO_READ {
+            return Ok((after, upto));
+        }
+        let (since, until) = (since.map_or([0; 16], |id| id.0), until.map_or([0xff; 16], |id| id.0));
+        let query = "SELECT min(seq) - 1, max(seq) FROM records INDEXED BY records_by_id \
+                     WHERE id >= $1 AND id < $2 AND seq > $3 AND seq <= $4";
+        let found =
+            sql.one(query, params![&since[..], &until[..], after, upto], |mut row| (row.int(), row.int()))?;
+        Ok(found.unwrap_or_default())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::error::Result;
 
 const ROWS_PER_DELETE: u64 = 2000;
 /// SQLite does not queue writers, so one in another process gets its turn only in such a gap.
-const PAUSE: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Removes the records that started before `cutoff`. Spend is kept.
 pub(crate) fn prune(database: &Database, cutoff: i64, carry_on: &dyn Fn() -> bool) -> Result<()> {

@@ -8,13 +8,14 @@ use jiff::Timestamp;
 
 use super::record::stored_enum;
 use super::{Ending, codec};
-use crate::db::{Row, Sql, Value, params};
+use crate::db::{Row, Sql, Value, params, placeholders};
 use crate::error::{Error, Result};
 use crate::store::{Lane, Store};
 use crate::time;
 
 /// How late a write may show up after its own timestamp: a slow commit, or another machine's clock.
 const OVERLAP: Duration = Duration::from_secs(60);
+const ROWS_PER_UPSERT: usize = 128;
 
 stored_enum! {
     /// The kinds of principal that a call's spend counts against.
@@ -103,9 +104,12 @@ fn select(sql: &mut dyn Sql, query: &str, params: &[Value<'_>]) -> Result<Vec<Sp
     Ok(sql.all(query, params, read)?.into_iter().flatten().collect())
 }
 
-/// The spend of one batch of records, by tenant, payer, id and period.
+/// The spend of one batch of records: by payer, length of period, id and tenant, the latest period's
+/// number and its amount.
 #[derive(Default)]
-pub(super) struct Charges<'a>(BTreeMap<(&'a str, Payer, &'a str, Period), f64>);
+pub(super) struct Charges<'a>(BTreeMap<Account<'a>, (i64, f64)>);
+
+type Account<'a> = (Payer, u32, &'a str, &'a str);
 
 impl<'a> Charges<'a> {
     /// `ids` are the payers' ids, in the order of [`Payer::ALL`].
@@ -124,24 +128,34 @@ impl<'a> Charges<'a> {
             let current =
                 (seconds > 0).then(|| Period::containing(time::timestamp(ending.ended), seconds.into()));
             for period in std::iter::once(lifetime).chain(current) {
-                *self.0.entry((tenant, payer, id, period)).or_default() += ending.spend;
+                let (number, amount) = self.0.entry((payer, period.seconds, id, tenant)).or_default();
+                if *number < period.number {
+                    (*number, *amount) = (period.number, 0.0);
+                }
+                if *number == period.number {
+                    *amount += ending.spend;
+                }
             }
         }
     }
 
     pub(super) fn save(self, sql: &mut dyn Sql) -> Result<()> {
-        let upsert = "INSERT INTO spend VALUES ($1, $2, $3, $4, $5, $6, $7) \
-             ON CONFLICT (tenant, payer, id, period_seconds) DO UPDATE SET \
-                 amount = excluded.amount \
-                     + CASE WHEN spend.period_number = excluded.period_number THEN spend.amount ELSE 0 END, \
-                 period_number = excluded.period_number, updated = excluded.updated \
-             WHERE spend.period_number <= excluded.period_number";
-        for ((tenant, payer, id, period), amount) in self.0 {
-            let (seconds, amount) = (i64::from(period.seconds), Value::Float(amount));
-            sql.execute(
-                upsert,
-                params![tenant, payer.name(), id, seconds, period.number, amount, time::now()],
-            )?;
+        const WIDTH: usize = 7;
+        let (mut values, now) = (Vec::new(), time::now());
+        for ((payer, seconds, id, tenant), (number, amount)) in self.0 {
+            let (seconds, amount) = (i64::from(seconds), Value::Float(amount));
+            values.extend_from_slice(params![tenant, payer.name(), id, seconds, number, amount, now]);
+        }
+        for values in values.chunks(ROWS_PER_UPSERT * WIDTH) {
+            let upsert = format!(
+                "INSERT INTO spend VALUES {} ON CONFLICT (tenant, payer, id, period_seconds) DO UPDATE SET \
+                     amount = excluded.amount \
+                         + CASE WHEN spend.period_number = excluded.period_number THEN spend.amount ELSE 0 END, \
+                     period_number = excluded.period_number, updated = excluded.updated \
+                 WHERE spend.period_number <= excluded.period_number",
+                placeholders(values.len() / WIDTH, WIDTH)
+            );
+            sql.execute(&upsert, values)?;
         }
         Ok(())
     }
