@@ -30,7 +30,7 @@ pub(super) enum Check {
 
 impl Tls {
     pub(super) fn connector(&self, mut check: Check) -> Result<MakeRustlsConnect> {
-        let mut roots = RootCertStore::empty();
+        let (mut roots, mut listed) = (RootCertStore::empty(), Vec::new());
         match self.roots.as_deref() {
             _ if check == Check::Nothing => {}
             None | Some("system") => {
@@ -39,13 +39,15 @@ impl Tls {
                 roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             }
             Some(path) => {
-                roots.add_parsable_certificates(certificates(path)?);
+                listed = certificates(path)?;
+                roots.add_parsable_certificates(listed.iter().cloned());
             }
         }
         // ring has no post-quantum key exchange, but it is the one TLS stack that toolyard builds.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = Verifier { check, roots, algorithms: provider.signature_verification_algorithms };
+        let verifier =
+            Verifier { check, roots, listed, algorithms: provider.signature_verification_algorithms };
         let unusable = |cause| Error::invalid(format!("cannot set up TLS to the database: {cause}"));
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -76,6 +78,8 @@ fn unreadable(path: &str, cause: rustls::pki_types::pem::Error) -> Error {
 struct Verifier {
     check: Check,
     roots: RootCertStore,
+    /// Trusted as they are. PostgreSQL's usual self-signed certificate would fail as a chain.
+    listed: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -90,7 +94,15 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if self.check != Check::Nothing {
             let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            if !self.listed.contains(certificate) {
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &self.roots,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
+            }
             if self.check == Check::ChainAndName {
                 verify_server_name(&parsed, name)?;
             }

@@ -34,7 +34,10 @@ impl Target {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err(Error::invalid("the database URL must start with postgresql:// or postgres://"));
         }
-        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // As to the driver, a `?` before the `@` is part of the password.
+        let host = url.find('@').unwrap_or(0);
+        let (base, query) =
+            url[host..].find('?').map_or((url, ""), |at| (&url[..host + at], &url[host + at + 1..]));
         let (mut tls, mut schema, mut mode, mut strict) = (Tls::default(), None, None, false);
         let mut for_driver = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {

@@ -19,6 +19,7 @@ on_both!(
     a_deleted_tenant_takes_its_journaled_records_along,
     retention_removes_old_records_but_not_their_spend,
     a_budget_period_starts_afresh,
+    a_backlog_of_many_segments_drains_in_order,
 );
 
 pub(crate) fn call(tenant: &str) -> Record<'_> {
@@ -200,6 +201,24 @@ async fn a_full_backlog_refuses_calls_until_it_drains(site: Site) {
 }
 
 #[tokio::test]
+async fn an_outcome_reaches_the_file_while_the_shipper_is_stuck() {
+    let site = Site::sqlite();
+    let store = site.store().await;
+    block_shipping(&site).await;
+    let journal = site.journal(&store).await;
+    journal.note(&call("acme"), Status::Success, None);
+    assert!(journal.shipped().await.is_err());
+
+    let on_disk = |text: &[u8]| {
+        segments(&site).iter().any(|path| memchr::memmem::find(&std::fs::read(path).unwrap(), text).is_some())
+    };
+    let open = journal.begin(&call("zenith")).await.unwrap();
+    assert!(on_disk(b"zenith"));
+    open.finish(Status::Failure, Some("it broke"), 0.0);
+    eventually("the outcome is written", async || on_disk(b"it broke")).await;
+}
+
+#[tokio::test]
 async fn an_unwritable_journal_refuses_calls_and_loses_no_outcome() {
     let site = Site::sqlite();
     let store = site.store().await;
@@ -283,4 +302,29 @@ async fn a_budget_period_starts_afresh(site: Site) {
 
     site.sql("UPDATE toolyard.spend SET updated = 1").await;
     assert!(store.all_spend(mark).await.unwrap().0.is_empty());
+}
+
+async fn a_backlog_of_many_segments_drains_in_order(site: Site) {
+    let store = site.store().await;
+    block_shipping(&site).await;
+    let journal = site.journal(&store).await;
+    let arguments = json(&format!(r#""{}""#, "x".repeat(100_000)));
+    let spanning = journal.begin(&call("acme")).await.unwrap();
+    let mut ids = Vec::new();
+    for _ in 0..130 {
+        let mut record = call("acme");
+        record.arguments = Some(&arguments);
+        journal.begin(&record).await.unwrap().finish(Status::Success, None, 1.0);
+        ids.push(record.id());
+    }
+    let last = spanning.id();
+    spanning.finish(Status::Success, None, 1.0);
+    assert!(segments(&site).len() >= 3 && journal.status().backlog_bytes > 13_000_000);
+
+    unblock_shipping(&site).await;
+    journal.shipped().await.unwrap();
+    let stored: Vec<_> = records(&store, "acme").await.iter().map(|record| record.id).collect();
+    assert_eq!(stored.iter().filter(|id| **id != last).collect::<Vec<_>>(), ids.iter().collect::<Vec<_>>());
+    assert_eq!((stored.len(), lifetime_spend(&store, "acme", "k").await), (131, 131.0));
+    assert!(segments(&site).is_empty());
 }

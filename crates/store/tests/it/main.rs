@@ -28,3 +28,4 @@ mod opening;
 mod outages;
 mod queries;
 mod site;
+mod tls;

@@ -90,15 +90,18 @@ async fn a_file_that_is_no_database_is_refused_by_name() {
 
 #[tokio::test]
 async fn a_bad_url_is_refused_without_showing_the_password() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     for url in [
-        "mysql://u:hunter2@127.0.0.1/db",
-        "postgresql://u:hunter2@127.0.0.1:port/db",
-        "postgresql://u:x?hunter2=1@127.0.0.1/db",
-        "postgresql://u:hunter2@127.0.0.1/db?sslmode=sometimes",
-        "postgresql://u:hunter2@127.0.0.1/db?sslidentity=client.p12",
-        "postgresql://u:hunter2@127.0.0.1/db?sslmode=verify-full&sslrootcert=missing.pem",
+        "mysql://u:hunter2@HOST/db",
+        "postgresql://u:hunter2@HOSTx/db",
+        "postgresql://u:hunter2@HOST/db?hunter2=1",
+        "postgresql://u:x?hunter2@HOST/db?sslmode=sometimes",
+        "postgresql://u:hunter2@HOST/db?sslidentity=client.p12",
+        "postgresql://u:hunter2@HOST/db?sslmode=verify-full&sslrootcert=missing.pem",
     ] {
-        let error = Store::open(Location::Postgres(url.into()), &SECRET.into()).await.err().unwrap();
+        let location =
+            Location::Postgres(url.replace("HOST", &listener.local_addr().unwrap().to_string()).into());
+        let error = Store::open(location, &SECRET.into()).await.err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Invalid, "{url}: {error}");
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }
