@@ -92,6 +92,11 @@ fn open_with_includes(
             _ => fault,
         })?;
         notes.keep_private(&path);
+        if source.root.entries().is_empty() {
+            notes.add(
+                Diagnostic::warning("holds no settings", "add servers under `mcp_servers`").in_file(&path),
+            );
+        }
         let root = Reader { source: &source, variables: Some(&variables), notes }.root();
         let included = notes.watch(|| {
             root.get("include").map(|list| {

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use toolyard_policy::TenantId;
 use toolyard_upstream::{HttpConfig, ServerConfig, Transport};
 use toolyard_wire::Secret;
 
 use super::Server;
 use super::credentials::{Auth, Credentials, Identity, has_header, is_reserved};
+
+/// With everything outside ASCII. A header would lose spaces at its ends, and two users would look alike.
+const ESCAPED_IN_IDS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// What a request brings to the choice of its connection.
 #[derive(Clone, Copy)]
@@ -109,8 +113,10 @@ impl Credentials {
         if let Some((header, identity)) = &self.identity {
             brought.retain(|(name, _)| name != header.as_str());
             let value = match identity {
-                Identity::Tenant => Some(caller.tenant.as_str()),
-                Identity::User => caller.user.filter(|user| HeaderValue::from_str(user).is_ok()),
+                Identity::Tenant => Some(caller.tenant.to_string()),
+                Identity::User => {
+                    caller.user.map(|user| utf8_percent_encode(user, ESCAPED_IN_IDS).to_string())
+                }
             };
             brought.extend(value.map(|value| (header.as_str().to_owned(), value.into())));
         }

@@ -135,7 +135,7 @@ impl Credentials {
         document: &mut Document,
     ) -> Option<String> {
         let typed = entry.get("auth_type").filter(|field| field.node.scalar() != Some(""));
-        let written = typed.as_ref().and_then(Field::word);
+        let written = typed.as_ref().and_then(Field::word).map(|word| word.to_lowercase());
         self.auth = typed.as_ref().and_then(|field| field.choice(AUTH_TYPES)).unwrap_or(Auth::None);
         document.put("auth_type", written.clone());
         let hermes = entry.get("auth").filter(|field| !field.is_off());

@@ -1,6 +1,7 @@
 //! A server that is a URL.
 
 use http::{HeaderName, HeaderValue};
+use serde_json::{Value as Json, json};
 use toolyard_upstream::{Addresses, ClientCertificate, HttpConfig, HttpStyle, Redirects, Verify};
 use toolyard_wire::Secret;
 
@@ -101,7 +102,11 @@ fn read_headers(
     };
     let own = OwnVariables::read(entry, document);
     for map in entry.all(&["headers", "static_headers", "http_headers"]).into_iter().filter(is_few) {
-        for (name, field) in map.members().filter(|(_, field)| !field.is_null()) {
+        for (name, field) in map.members() {
+            if field.is_null() {
+                field.warn("has no value, so the header is not sent", "give one, or remove it");
+                continue;
+            }
             let Some(written) = field.written() else { continue };
             let value = match credentials.needs_from_user(written, &own.per_user) {
                 true => None,
@@ -144,26 +149,33 @@ impl OwnVariables {
     fn read(entry: &mut Section<'_>, document: &mut Document) -> OwnVariables {
         let mut own = OwnVariables::default();
         let Some(list) = entry.get("env_vars").filter(is_few) else { return own };
-        let shown = list.each(|item| {
-            item.within(Unknown::Suspect, |section| {
-                let name = section.read("name", Field::word);
-                let value = section.read("value", Field::text).unwrap_or_default();
-                let description = section.read("description", Field::text);
-                let scope = section.read("scope", |scope| scope.choice(&[("global", "global"), ("user", "user")]));
-                let name = name.or_else(|| item.fail("has no `name`", "give one"))?;
-                if scope == Some("user") {
-                    item.warn("toolyard does not store variables per user", "make it `global`, or use `extra_headers`");
-                    own.per_user.push(name.clone());
-                } else {
-                    item.reader.notes.secrets.borrow_mut().push(value.as_str().into());
-                    own.global.push((name.clone(), value));
-                }
-                let scope = scope.unwrap_or("global");
-                Some(serde_json::json!({"name": name, "value": MASK, "scope": scope, "description": description}))
-            })
-        });
-        document.put("env_vars", shown);
+        // A bare name is Codex's, for a child's environment.
+        let items = list.items().into_iter().filter(Field::is_map);
+        let shown = items.filter_map(|item| item.within(Unknown::Suspect, |section| own.add(section)));
+        document.put("env_vars", shown.collect::<Json>());
         own
+    }
+
+    /// Returns the variable as the API shows it.
+    fn add(&mut self, section: &mut Section<'_>) -> Option<Json> {
+        let name = section.read("name", Field::word);
+        let value = section.read("value", Field::text).unwrap_or_default();
+        let description = section.read("description", Field::prose);
+        let scopes = [("global", "global"), ("user", "user")];
+        let scope = section.read("scope", |scope| scope.choice(&scopes)).unwrap_or("global");
+        let item = &section.field;
+        let name = name.or_else(|| item.fail("has no `name`", "give one"))?;
+        if scope == "user" {
+            item.warn(
+                "toolyard does not store variables per user",
+                "make it `global`, or use `extra_headers`",
+            );
+            self.per_user.push(name.clone());
+        } else {
+            item.reader.notes.secrets.borrow_mut().push(value.as_str().into());
+            self.global.push((name.clone(), value));
+        }
+        Some(json!({"name": name, "value": MASK, "scope": scope, "description": description}))
     }
 
     fn global(&self, name: &str) -> Option<String> {
@@ -190,9 +202,8 @@ pub(super) fn header_value(field: &Field<'_>, value: &str) -> Option<Secret> {
             field.fail(format!("is longer than {} KiB", MAX_HEADER_BYTES >> 10), "shorten it")
         }
         Ok(_) => Some(value.trim().into()),
-        Err(_) => {
-            field.fail("holds a line break or a control character, which no header can carry", "remove it")
-        }
+        Err(_) => field
+            .fail("holds a line break, or something else that is not printable ASCII", "remove or encode it"),
     }
 }
 

@@ -85,11 +85,12 @@ pub(super) fn read(
             (http.map(Transport::Http), if style == HttpStyle::Sse { "sse" } else { "http" }, stdio::KEYS)
         }
     };
-    for field in entry.all(idle).iter().filter(|field| !field.is_off()) {
+    for field in entry.all(idle).iter().filter(|field| transport.is_some() && !field.is_off()) {
         field.warn(format!("has no effect on a server whose transport is {name}"), "remove it");
     }
     document.put("transport", name);
-    let spelled = named.and_then(|field| field.text()).unwrap_or_else(|| "MCPTransport.http".to_owned());
+    let spelled =
+        named.and_then(Field::word).map_or("MCPTransport.http".to_owned(), |word| word.to_lowercase());
     Reached { transport, name, sandbox, id_parts: [url_text.unwrap_or_default(), spelled] }
 }
 

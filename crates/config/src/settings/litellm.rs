@@ -98,7 +98,7 @@ pub(crate) fn refuse_guardrails(guardrails: &Field<'_>) {
                 entry.get("guardrail_name").map(|name| format!(" `{}`", name.shown())).unwrap_or_default();
             entry.error(
                 format!("the guardrail{name} covers MCP calls, and toolyard does not run guardrails"),
-                "remove its MCP modes if you can do without them; tool filters and `allowed_params` are enforced",
+                "remove its MCP modes if you can do without them",
             );
         }
     }

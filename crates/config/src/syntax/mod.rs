@@ -24,7 +24,7 @@ pub(crate) enum Format {
 
 /// The top of a file is a map, or null where the file is empty.
 pub(crate) fn parse_file(path: &Path) -> Result<(Node, Format), Diagnostic> {
-    let text = read_text(path)?;
+    let text = text::undo_pasting(read_text(path)?);
     let (root, format) = parse(&text, path).map_err(|fault| fault.in_file(path))?;
     match root.value {
         Value::Map(_) | Value::Null => Ok((root, format)),

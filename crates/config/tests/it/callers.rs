@@ -17,7 +17,12 @@ fn connect(
 ) -> Result<Arc<ServerConfig>, MissingCredential> {
     let headers = sent.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
     let tenant = TenantId::new("acme").unwrap();
-    server.connection_for(&CallerInput { headers: &headers, sole_server, tenant: &tenant, user: Some("ann") })
+    server.connection_for(&CallerInput {
+        headers: &headers,
+        sole_server,
+        tenant: &tenant,
+        user: Some("zoë@a"),
+    })
 }
 
 /// The headers or variables that would go upstream.
@@ -151,7 +156,7 @@ fn some_headers_are_never_a_callers_to_set() {
         ("x-mcp-s-proxy-authorization", "no"),
         ("x-mcp-s-", "no"),
     ];
-    assert_eq!(upstream(&server, &sent), ["x-trace: t", "x-user: ann"]);
+    assert_eq!(upstream(&server, &sent), ["x-trace: t", "x-user: zo%C3%AB@a"]);
 }
 
 #[test]

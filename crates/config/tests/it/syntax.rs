@@ -15,7 +15,12 @@ fn encoding_line_ends_and_file_name_change_nothing() {
         let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
         let marked = format!("\u{feff}{text}");
         let expected = Site::new().file(name, &text).load(name).tenants;
-        let forms: [Vec<u8>; 7] = [
+        let forms: [Vec<u8>; 9] = [
+            format!("```text\n{text}```\n").into(),
+            text.replace("\n  ", "\n\u{a0}\u{a0}")
+                .replace("command: ", "command:\u{a0}")
+                .replace("url = ", "url\u{a0}=\u{a0}")
+                .into(),
             marked.clone().into(),
             text.replace('\n', "\r\n").into(),
             text.replace('\n', "\r").into(),
@@ -29,6 +34,12 @@ fn encoding_line_ends_and_file_name_change_nothing() {
         }
         assert_eq!(Site::new().file("settings", &text).load("settings").tenants, expected, "{name}, unnamed");
     }
+}
+
+#[test]
+fn a_no_break_space_in_a_value_is_kept() {
+    let config = yaml("mcp_servers:\n  s:\n    command: a\n    args:\n    - b\u{a0}c\n    - 'd:\u{a0}e'");
+    assert_eq!(config.server("s").args(), ["b\u{a0}c", "d:\u{a0}e"]);
 }
 
 #[test]
@@ -143,7 +154,8 @@ fn empty_files_and_sections_give_an_empty_default_tenant() {
     for (name, text) in
         [("a.yaml", ""), ("a.yaml", "---\nmcp_servers:\n...\n"), ("a.json", "// none"), ("a.toml", "")]
     {
-        let config = Site::new().file(name, text).load(name).clean();
+        let config = Site::new().file(name, text).load(name);
+        assert_eq!(config.diagnostics.len(), usize::from(!text.contains("mcp_servers")));
         assert!(config.tenants[0].id.is_default() && config.tenants[0].servers.is_empty());
     }
     assert_eq!(Site::new().try_load(&[]).unwrap().tenants.len(), 1);
