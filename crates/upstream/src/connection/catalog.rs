@@ -175,7 +175,7 @@ impl Shared {
             };
             let (news, more) = self.lock().shelf(kind).put(round, outcome, ready.is_ok());
             self.changed.notify_waiters();
-            if news.changed {
+            if news.worth_saving {
                 self.remember();
             }
             if announced || news.worth_telling {
@@ -299,14 +299,15 @@ fn cannot_list(kind: ListKind, error: &Error) -> bool {
 
 #[derive(Default)]
 struct News {
-    changed: bool,
+    worth_saving: bool,
     worth_telling: bool,
 }
 
 impl Shelf {
     /// Stores what a fetch brought, and says whether another is due.
     fn put(&mut self, round: u64, outcome: Result<Listing, Error>, was_connected: bool) -> (News, bool) {
-        (self.done, self.fetched, self.fetching) = (round, Some(Instant::now()), self.due > round);
+        (self.done, self.fetching) = (round, self.due > round);
+        let is_first = self.fetched.replace(Instant::now()).is_none();
         let mut news = News::default();
         match outcome {
             Ok(listing) => {
@@ -315,8 +316,10 @@ impl Shelf {
                 // A first list is no news to those who are about to get it as their answer.
                 let only_awaited = self.listing.is_none() && self.awaited && !self.given_up;
                 let back = self.void || self.error.is_some();
-                news =
-                    News { changed: differs || renewed, worth_telling: back || (differs && !only_awaited) };
+                news = News {
+                    worth_saving: differs || renewed || is_first,
+                    worth_telling: back || (differs && !only_awaited),
+                };
                 (self.listing, self.error, self.void) = (Some(Arc::new(listing)), None, false);
             }
             Err(error) => {

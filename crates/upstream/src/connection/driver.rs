@@ -230,6 +230,10 @@ impl Shared {
         if matches!(event, Event::Ended(_)) && core.session.is_none() {
             core.failed_attempts += 1;
         }
+        // A reply and the exit that follows it can be read in one go.
+        if core.calls.has_untaken_reply(epoch) {
+            core.supervisor.handle(Instant::now(), Event::Served);
+        }
         self.handle(core, event);
         let routine = event == Event::Expired || error.kind() == ErrorKind::EraRefused;
         if routine || before.is_some_and(|before| before.to_string() == error.to_string()) {

@@ -93,8 +93,15 @@ impl Calls {
 
     /// The request that is waiting, if there is just one.
     pub(super) fn only(&self, epoch: u64) -> Option<u64> {
-        let mut sent = self.waiting.iter().filter(|(_, call)| call.epoch == epoch && call.written);
+        let mut sent = self
+            .waiting
+            .iter()
+            .filter(|(_, call)| call.epoch == epoch && call.written && call.role != Role::Listen);
         sent.next().filter(|_| sent.next().is_none()).map(|(id, _)| *id)
+    }
+
+    pub(crate) fn has_untaken_reply(&self, epoch: u64) -> bool {
+        self.running(epoch).any(|(_, call)| call.reply.is_none())
     }
 
     /// The session is over.

@@ -286,10 +286,10 @@ impl Refusal {
     pub(super) fn means_expired(&self, session: &Session) -> bool {
         let terms = session.terms.load();
         let code = self.rpc.as_ref().map(|rpc| rpc.code);
-        let said = self.rpc.as_ref().map_or(&self.text, |rpc| &rpc.message);
+        let said = self.rpc.as_ref().map_or(&self.text, |rpc| &rpc.message).to_ascii_lowercase();
         // An argument may be called `session` too.
         let names_session =
-            said.to_ascii_lowercase().contains("session") && code != Some(code::INVALID_PARAMS);
+            said.contains("session") && !matches!(code, Some(code::INVALID_PARAMS | code::HEADER_MISMATCH));
         let has_session = terms.has_session() || matches!(session.link, Link::Sse(_));
         let about_request = [code::METHOD_NOT_FOUND, code::INVALID_PARAMS, code::RESOURCE_NOT_FOUND];
         terms.info.is_some()
@@ -298,7 +298,11 @@ impl Refusal {
                     has_session && (names_session || !code.is_some_and(|code| about_request.contains(&code)))
                 }
                 // The server may also have been replaced by one of the other era.
-                400 => names_session || code == Some(code::UNSUPPORTED_VERSION),
+                400 => {
+                    names_session
+                        || code == Some(code::UNSUPPORTED_VERSION)
+                        || said.contains("unsupported protocol version")
+                }
                 401 => names_session && has_session && terms.revision.era() == Era::Legacy,
                 _ => false,
             }

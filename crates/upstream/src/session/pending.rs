@@ -90,7 +90,7 @@ impl Pending {
         {
             let session = self.session.clone();
             drop(self);
-            session.expire(error.clone());
+            session.expire(Error::new(ErrorKind::Unavailable, "the server seems to have lost the session"));
         }
         outcome
     }
@@ -164,7 +164,12 @@ impl Pending {
         ];
         // On other requests of ours the bare code means "not supported".
         let telling = self.role == Role::Call || method == "tools/list";
-        phrases.iter().any(|phrase| text.contains(phrase)) || (telling && rpc.code == code::INVALID_REQUEST)
+        match rpc.code {
+            code::INVALID_REQUEST if telling => true,
+            // A tool that has sessions of its own fails with these.
+            code::INVALID_PARAMS | code::INTERNAL_ERROR if self.role == Role::Call => false,
+            _ => phrases.iter().any(|phrase| text.contains(phrase)),
+        }
     }
 }
 

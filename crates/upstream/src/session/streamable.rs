@@ -86,7 +86,7 @@ async fn follow(
     id: u64,
     mut events: Events,
 ) -> Result<Json, Error> {
-    let mut quiet_rounds = 0;
+    let (mut stream, mut quiet_rounds) = (Some(id), 0);
     loop {
         let resumed_after = events.last_id.clone();
         let broken = loop {
@@ -99,7 +99,7 @@ async fn follow(
                     return Err(Error::new(ErrorKind::Unavailable, message).with_status(405));
                 }
                 Ok(Some(event)) => {
-                    if let Some(reply) = session.receive(event.data, Some(id)) {
+                    if let Some(reply) = session.receive(event.data, stream) {
                         release(session, events.body);
                         return reply;
                     }
@@ -118,6 +118,8 @@ async fn follow(
             events.retry.map_or(least, |retry| if quiet_rounds > 1 { retry.max(least) } else { retry });
         let body = resume(session, endpoint, events.last_id.as_deref(), wait).await.ok_or(broken)?;
         events.resume(body);
+        // A server that cannot resume takes this for its standing stream, and says anybody's things on it.
+        stream = stream.filter(|_| session.shared.options.exclusive);
     }
 }
 

@@ -92,6 +92,7 @@ impl Supervisor {
                 return self.lose(now, Cause::Expired, live.proven || lasted);
             }
             Event::Finished(pass, outcome) => self.finish(now, &mut live, pass, outcome),
+            Event::Served => self.prove(&mut live),
             Event::Suspect => self.probe(&mut live, false),
             Event::Probed(verdict) => match (live.probing.take(), verdict) {
                 (None, _) => {}

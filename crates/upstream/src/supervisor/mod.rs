@@ -3,6 +3,10 @@
 
 mod circuit;
 mod live;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -70,6 +74,8 @@ pub(crate) enum Event {
     /// The server no longer knows the session.
     Expired,
     Finished(Pass, Outcome),
+    /// A call has its reply, though its caller has not taken it yet.
+    Served,
     /// A background stream broke.
     Suspect,
     Probed(Verdict),
@@ -192,7 +198,7 @@ impl Supervisor {
             (Event::Reconnect, _) => {
                 self.actions.push_back(Action::Disconnect(Cause::Requested));
                 (self.strikes, self.parkings, self.recovering) = (0, 0, self.has_connected);
-                self.circuit = Circuit::default();
+                (self.circuit, self.phase) = (Circuit::default(), Phase::Resting(State::Idle));
                 self.connect();
             }
             (Event::Subscribed(subscribed), _) => self.subscribed = subscribed,
