@@ -94,7 +94,7 @@ impl dyn Sql + '_ {
 }
 
 /// A parameter or a column. Even a null has a type, because PostgreSQL wants to know it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Value<'a> {
     Text(Option<&'a str>),
     Int(Option<i64>),

@@ -115,13 +115,11 @@ struct Open<'c>(&'c Connection);
 impl Open<'_> {
     fn bound(&self, sql: &str, params: &[Value<'_>]) -> Result<CachedStatement<'_>> {
         let mut statement = self.0.prepare_cached(&sql.replace('$', "?"))?;
-        bind(&mut statement, params)?;
+        for (index, value) in params.iter().enumerate() {
+            statement.raw_bind_parameter(index + 1, value)?;
+        }
         Ok(statement)
     }
-}
-
-fn bind(statement: &mut CachedStatement<'_>, params: &[Value<'_>]) -> rusqlite::Result<()> {
-    params.iter().enumerate().try_for_each(|(index, value)| statement.raw_bind_parameter(index + 1, value))
 }
 
 impl Sql for Open<'_> {
@@ -166,9 +164,16 @@ impl Sql for Open<'_> {
                 let (columns, rows) = (columns.join(","), vec![row.as_str(); rows].join(","));
                 let sql = format!("INSERT OR FAIL INTO {table} ({columns}) VALUES {rows}");
                 let mut statement = self.0.prepare_cached(&sql)?;
+                // Binding copies the text, and much of a row is the same as in the rows before it.
+                let mut bound: &[Value<'_>] = &[];
                 for chunk in &mut chunks {
-                    bind(&mut statement, chunk)?;
+                    for (index, value) in chunk.iter().enumerate() {
+                        if bound.get(index) != Some(value) {
+                            statement.raw_bind_parameter(index + 1, value)?;
+                        }
+                    }
                     statement.raw_execute()?;
+                    bound = chunk;
                 }
             }
             values = chunks.remainder();

@@ -7,7 +7,7 @@ use super::{COLUMNS, Document, Position, counts, feed};
 use crate::db::{MAX_ID, Sql, Value, is_id, params};
 use crate::error::{Error, ErrorKind, Result};
 use crate::keys::Keys;
-use crate::records::{self, Ending, Record, Status, codec};
+use crate::records::{self, Ending, Payer, Period, Record, Spend, Status, codec};
 use crate::store::{Lane, Store};
 
 const PURGE_WAIT: Duration = Duration::from_secs(1);
@@ -18,6 +18,7 @@ const PURGE_WAIT: Duration = Duration::from_secs(1);
 pub struct Batch {
     steps: Vec<Step>,
     quotas: Vec<Quota>,
+    totals: Vec<Spend>,
     /// Encoded as in the journal.
     records: Vec<u8>,
 }
@@ -92,6 +93,20 @@ impl Batch {
         self
     }
 
+    /// Replaces one of a payer's totals: to import it, to carry it over to a regenerated key, or to clear it.
+    pub fn set_spend(
+        mut self,
+        tenant: &str,
+        payer: Payer,
+        id: &str,
+        period: Option<Period>,
+        amount: f64,
+    ) -> Batch {
+        let (tenant, id, amount) = (codec::as_stored(tenant), codec::as_stored(id), codec::as_amount(amount));
+        self.totals.push(Spend { tenant, payer, id, period, amount });
+        self
+    }
+
     /// Stores a record of the change, as a success, if and only if the batch takes effect.
     pub fn record(mut self, record: &Record<'_>) -> Batch {
         codec::push_begin(&mut self.records, record);
@@ -136,7 +151,8 @@ fn apply(sql: &mut dyn Sql, keys: &Keys, batch: &Batch) -> Result<Position> {
         }
     }
     writer.count(&batch.quotas)?;
-    records::erase_and_append(writer.sql, &writer.erased, &records::finished(&batch.records))?;
+    let amendments = records::Amendments { erased: &writer.erased, totals: &batch.totals };
+    records::amend(writer.sql, &amendments, &records::finished(&batch.records))?;
     Ok(position)
 }
 

@@ -3,11 +3,11 @@
 //! A writer holds the lock on a tenant's ledger until it commits. So a tenant's `seq` values become visible
 //! in order, and nothing can slip in beside the tenant's deletion.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::codec::{self, Beginning, Entry};
 use super::spend::Charges;
-use super::{COLUMNS, Ending, LEDGER_SIZE, RecordId, Status};
+use super::{COLUMNS, Ending, LEDGER_SIZE, RecordId, Spend, Status};
 use crate::db::{Database, Sql, Value, params, placeholders};
 use crate::error::{ErrorKind, Result};
 use crate::time;
@@ -51,17 +51,24 @@ pub(crate) fn append(database: &Database, lines: &[Line<'_>]) -> Result<()> {
         return Ok(());
     }
     // Repeats come only after a crash or a lost commit, so the index on ids is left to notice them.
-    match database.write(|sql| write(sql, &[], lines, Care::AssumeNew)) {
+    match database.write(|sql| write(sql, &Amendments::default(), lines, Care::AssumeNew)) {
         Err(error) if error.kind() == ErrorKind::Exists => {
-            database.write(|sql| write(sql, &[], lines, Care::Check))
+            database.write(|sql| write(sql, &Amendments::default(), lines, Care::Check))
         }
         outcome => outcome,
     }
 }
 
-/// Within a batch of documents: forgets deleted tenants, and stores the records of the change.
-pub(crate) fn erase_and_append(sql: &mut dyn Sql, erased: &[&str], lines: &[Line<'_>]) -> Result<()> {
-    write(sql, erased, lines, Care::Check)
+/// What a batch of documents does to ledgers, besides adding its records.
+#[derive(Default)]
+pub(crate) struct Amendments<'a> {
+    /// Deleted tenants.
+    pub(crate) erased: &'a [&'a str],
+    pub(crate) totals: &'a [Spend],
+}
+
+pub(crate) fn amend(sql: &mut dyn Sql, amendments: &Amendments<'_>, lines: &[Line<'_>]) -> Result<()> {
+    write(sql, amendments, lines, Care::Check)
 }
 
 struct Ledger {
@@ -76,18 +83,19 @@ struct Stored {
     payers: [Option<String>; 5],
 }
 
-fn write(sql: &mut dyn Sql, erased: &[&str], lines: &[Line<'_>], care: Care) -> Result<()> {
+fn write(sql: &mut dyn Sql, amendments: &Amendments<'_>, lines: &[Line<'_>], care: Care) -> Result<()> {
+    let Amendments { erased, totals } = *amendments;
     let late = lookup(sql, lines.iter().filter(|line| line.beginning.is_none()))?;
-    let mut tenants: Vec<&str> = lines.iter().filter_map(|line| Some(line.beginning?.tenant())).collect();
-    tenants.dedup();
-    tenants.extend(late.values().map(|stored| stored.tenant.as_str()).chain(erased.iter().copied()));
     // One order for all writers, so that none deadlock.
-    tenants.sort_unstable();
-    tenants.dedup();
+    let mut tenants: BTreeSet<&str> = erased.iter().copied().collect();
+    tenants.extend(lines.iter().filter_map(|line| Some(line.beginning?.tenant())));
+    tenants.extend(late.values().map(|stored| stored.tenant.as_str()));
+    tenants.extend(totals.iter().map(|total| total.tenant.as_str()));
     let mut ledgers = BTreeMap::new();
     for tenant in tenants {
         ledgers.insert(tenant, lock(sql, tenant, erased.contains(&tenant))?);
     }
+    totals.iter().try_for_each(|total| total.replace(sql))?;
 
     let repeated = if care == Care::Check { lookup(sql, lines.iter())? } else { HashMap::new() };
     let mut seen = HashSet::new();

@@ -73,7 +73,7 @@ pub(crate) fn push_begin(out: &mut Vec<u8>, record: &Record<'_>) {
 }
 
 pub(crate) fn push_finish(out: &mut Vec<u8>, id: RecordId, ending: &Ending<'_>) {
-    let spend = if ending.spend > 0.0 { ending.spend.min(MAX_SPEND) } else { 0.0 };
+    let spend = as_amount(ending.spend);
     let error = cut(ending.error.unwrap_or_default(), MAX_ERROR);
 
     out.push(FINISH);
@@ -91,8 +91,12 @@ pub(crate) fn push_finish(out: &mut Vec<u8>, id: RecordId, ending: &Ending<'_>) 
 }
 
 /// An id or a name as a record would hold it.
-pub(super) fn as_stored(word: &str) -> String {
+pub(crate) fn as_stored(word: &str) -> String {
     word[..word.floor_char_boundary(MAX_ID)].replace('\0', "?")
+}
+
+pub(crate) fn as_amount(spend: f64) -> f64 {
+    if spend > 0.0 { spend.min(MAX_SPEND) } else { 0.0 }
 }
 
 fn cut(text: &str, most: usize) -> &[u8] {

@@ -8,7 +8,7 @@ mod record;
 mod removal;
 mod spend;
 
-pub(crate) use append::{Line, append, erase_and_append, finished};
+pub(crate) use append::{Amendments, Line, amend, append, finished};
 pub use id::RecordId;
 pub use query::{Cursor, DailySpend, Filter, Page, Paging, StoredRecord};
 pub(crate) use record::{BudgetPeriods, Ending};

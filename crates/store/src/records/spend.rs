@@ -37,6 +37,8 @@ pub struct Period {
 }
 
 impl Period {
+    const LIFETIME: Period = Period { seconds: 0, number: 0 };
+
     pub fn containing(time: Timestamp, seconds: u64) -> Period {
         let seconds = u32::try_from(seconds).unwrap_or(u32::MAX).max(1);
         Period { seconds, number: time.as_second().div_euclid(seconds.into()) }
@@ -63,6 +65,18 @@ pub struct Spend {
     /// `None` for the payer's whole life. Otherwise the latest period in which it spent, which may be over.
     pub period: Option<Period>,
     pub amount: f64,
+}
+
+impl Spend {
+    pub(super) fn replace(&self, sql: &mut dyn Sql) -> Result<()> {
+        let Period { seconds, number } = self.period.unwrap_or(Period::LIFETIME);
+        let upsert = "INSERT INTO spend VALUES ($1, $2, $3, $4, $5, $6, $7) \
+                      ON CONFLICT (tenant, payer, id, period_seconds) DO UPDATE \
+                      SET period_number = $5, amount = $6, updated = $7";
+        let (payer, seconds, amount) = (self.payer.name(), i64::from(seconds), Value::Float(self.amount));
+        sql.execute(upsert, params![&self.tenant, payer, &self.id, seconds, number, amount, time::now()])
+            .map(drop)
+    }
 }
 
 /// How far [`Store::all_spend`] has read. The default is the very beginning.
@@ -124,10 +138,9 @@ impl<'a> Charges<'a> {
         }
         for ((&payer, id), seconds) in Payer::ALL.iter().zip(ids).zip(ending.periods) {
             let Some(id) = id else { continue };
-            let lifetime = Period { seconds: 0, number: 0 };
             let current =
                 (seconds > 0).then(|| Period::containing(time::timestamp(ending.ended), seconds.into()));
-            for period in std::iter::once(lifetime).chain(current) {
+            for period in std::iter::once(Period::LIFETIME).chain(current) {
                 let (number, amount) = self.0.entry((payer, period.seconds, id, tenant)).or_default();
                 if *number < period.number {
                     (*number, *amount) = (period.number, 0.0);

@@ -19,6 +19,7 @@ on_both!(
     a_deleted_tenant_takes_its_journaled_records_along,
     retention_removes_old_records_but_not_their_spend,
     a_budget_period_starts_afresh,
+    calls_add_to_a_total_that_was_set,
     a_backlog_of_many_segments_drains_in_order,
 );
 
@@ -302,6 +303,23 @@ async fn a_budget_period_starts_afresh(site: Site) {
 
     site.sql("UPDATE toolyard.spend SET updated = 1").await;
     assert!(store.all_spend(mark).await.unwrap().0.is_empty());
+}
+
+async fn calls_add_to_a_total_that_was_set(site: Site) {
+    let store = site.store().await;
+    let journal = site.journal(&store).await;
+    let period = Period::containing(Timestamp::now(), u64::MAX);
+    let set = |period, amount| Batch::new().set_spend("acme", Payer::Key, "k", period, amount);
+    for batch in [set(None, 99.0), set(None, 7.0), set(Some(period), 3.0)] {
+        store.write(batch).await.unwrap();
+    }
+    let mut record = call("acme");
+    record.set_budget_period(Payer::Key, period.seconds());
+    journal.begin(&record).await.unwrap().finish(Status::Success, None, 1.0);
+    journal.shipped().await.unwrap();
+    let totals = store.spend("acme", Payer::Key, "k").await.unwrap();
+    let totals: Vec<_> = totals.iter().map(|total| (total.period, total.amount)).collect();
+    assert_eq!(totals, [(None, 8.0), (Some(period), 4.0)]);
 }
 
 async fn a_backlog_of_many_segments_drains_in_order(site: Site) {
