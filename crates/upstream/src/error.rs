@@ -104,9 +104,8 @@ impl Error {
         Error::new(ErrorKind::Closed, "the connection was closed")
     }
 
-    pub(crate) fn lost(cause: impl fmt::Display) -> Error {
-        let message = format!("{cause} before the reply came, so the outcome of the request is uncertain");
-        Error::new(ErrorKind::Lost, message).ran(true)
+    pub(crate) fn lost(cause: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Lost, cause).ran(true)
     }
 
     pub(crate) fn nonsense(what: impl fmt::Display) -> Error {
@@ -222,7 +221,11 @@ fn clean(json: &Json, redactor: &Redactor) -> Json {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.message)?;
+        if self.0.may_have_run && matches!(self.0.kind, ErrorKind::Lost | ErrorKind::Closed) {
+            f.write_str("; no reply came, so the outcome of the request is uncertain")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The handle through which a server is used.
 
+mod admission;
 mod catalog;
 mod driver;
 mod subscription;

@@ -111,9 +111,7 @@ impl Calls {
                 spare_independent && call.independent && matches!(call.role, Role::Call | Role::Listing);
             let Some(reply) = call.reply.take_if(|_| !spared) else { continue };
             let _ = reply.send(Err(if call.written {
-                let error = Error::lost(why);
-                let message = error.to_string();
-                error.recast(kind, message)
+                Error::new(kind, why).ran(true)
             } else {
                 Error::new(kind, format!("{why} before the request was sent")).resendable(true)
             }));

@@ -69,7 +69,7 @@ async fn connect(
     }
     // A private connection's URL is tried so often that a failed handshake is check enough.
     if !config.skip_preflight && !shared.options.exclusive {
-        preflight(attempt, &client, deadline).await?;
+        preflight(attempt, config, deadline).await?;
     }
     let endpoint = Endpoint::new(client.clone(), client.url().clone());
     let Err(error) = streamable.insert(attempt.session(Link::Streamable(endpoint))).serve(deadline).await;
@@ -82,12 +82,15 @@ async fn connect(
     stream.serve(attempt, deadline).await
 }
 
-async fn preflight(attempt: &Attempt, client: &Client, deadline: Instant) -> Result<(), Error> {
+async fn preflight(attempt: &Attempt, config: &HttpConfig, deadline: Instant) -> Result<(), Error> {
     let shared = &attempt.shared;
-    // Only a verdict fails it: one that hangs is not repeated.
+    // Marked first, so that one which hangs is not repeated.
     if std::mem::replace(&mut shared.lock().learned.passed_preflight, true) {
         return Ok(());
     }
+    // With sockets of its own: the Python SDK's old SSE route answers HEAD with an endless stream, and
+    // resets the socket at the next request.
+    let client = Client::new(config).map_err(misconfigured)?;
     let verdict = in_time(shared, deadline, async { Ok(client.preflight().await) }).await?;
     shared.lock().learned.passed_preflight = verdict.is_ok();
     verdict.map_err(misconfigured)

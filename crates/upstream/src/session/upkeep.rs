@@ -186,6 +186,7 @@ impl Session {
             outcome => outcome,
         };
         let Err(error) = outcome else { return self.report(Event::Probed(Verdict::Alive)) };
+        let error = error.ran(false);
         let (verdict, why) = match (error.kind(), error.http_status()) {
             (ErrorKind::Timeout, _) => {
                 (Verdict::Silent, format!("no answer within {:?}", self.probe_limit()))

@@ -200,6 +200,9 @@ async fn an_old_server_is_reached_by_falling_back_which_is_remembered() {
     call(&server, "quick").await.unwrap();
     let detours = || mock.received().iter().filter(|sent| sent.verb == "POST" && sent.path == "/sse").count();
     let before = detours();
+    let (head, later): (Vec<_>, Vec<_>) = mock.received().into_iter().partition(|sent| sent.verb == "HEAD");
+    let mut posts = later.iter().filter(|sent| sent.verb == "POST");
+    assert!(posts.all(|post| post.connection != head[0].connection), "HEAD can spoil a socket");
     server.reconnect();
     call(&server, "quick").await.unwrap();
     assert_eq!(detours(), before);

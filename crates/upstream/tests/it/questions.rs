@@ -198,3 +198,18 @@ async fn progress_and_logs_reach_only_their_own_call() {
         assert_eq!([other.heard(), observer.heard()].concat(), [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn a_resumed_stream_does_not_prove_whose_a_question_is() {
+    let mock = asking();
+    mock.tool("ask", |call| async move {
+        call.interrupt();
+        let answer = call.ask_regardless("roots/list", json!({})).await;
+        if answer.is_ok() { "me" } else { "isolation" }
+    });
+    let server = connect(&mock, Http);
+    assert!(is_asked(&server, ANNA).await);
+    spawn(&server, from(BEN, "slow").0);
+    mock.wait_for(2, "tools/call").await;
+    assert!(!is_asked(&server, ANNA).await);
+}
