@@ -203,6 +203,11 @@ impl Snapshot {
     pub(crate) fn successor(&self, hash: &KeyHash) -> Option<&Arc<Principal>> {
         self.previous_keys.get(hash)
     }
+
+    /// Whether some key has this secret now, or had it before it was regenerated.
+    pub fn knows_key(&self, hash: &KeyHash) -> bool {
+        self.principal(&PrincipalId::Key(*hash)).is_some() || self.successor(hash).is_some()
+    }
 }
 
 /// Toolsets and access groups. The public lookups leave out those marked `deleted`.

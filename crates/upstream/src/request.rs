@@ -44,7 +44,7 @@ impl Request<'_> {
 /// On whose behalf a request is made.
 ///
 /// A question that names no request goes to a listener only if every call that could have caused it has the
-/// same id, and that id is `certain`.
+/// same id, and either that id is `certain` or only one such call is still running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClientId {
     pub id: u128,

@@ -10,6 +10,7 @@ mod message;
 mod revision;
 mod secret;
 
+pub mod adapt;
 pub mod meta;
 pub mod routing;
 pub mod sse;

@@ -139,7 +139,8 @@ impl Calls {
         let mut clients = running().map(|(_, call)| call.client).chain(latest.map(|(client, _)| client));
         let Some(client) = clients.next() else { return Owner::Connection };
         let others = abandoned.and_then(|abandoned| abandoned.others).is_some_and(|until| now < until);
-        let one_client = client.certain && !others && clients.all(|other| other == client);
+        let is_sure = client.certain || running().count() == 1;
+        let one_client = is_sure && !others && clients.all(|other| other == client);
         match running().rev().find_map(|(_, call)| call.listener.clone()) {
             Some(listener) if exclusive || one_client => {
                 Owner::Calls(running().map(|(id, _)| id).collect(), listener)

@@ -123,6 +123,11 @@ impl Object {
         names.enumerate().find(|(at, name)| repeats(*at, name)).map(|(_, name)| name)
     }
 
+    /// False for as long as the object still is the text that it was opened from.
+    pub fn is_edited(&self) -> bool {
+        self.source.is_none()
+    }
+
     /// The original text if nothing was changed, and otherwise the members joined again.
     pub fn to_json(&self) -> Json {
         self.source.clone().unwrap_or_else(|| {

@@ -1,0 +1,180 @@
+//! One authenticated request: who sent it, through which door, and what their client can do.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use toolyard_policy::{Caller, Denial, Scope, Snapshot, Standing, Subject, TenantId};
+use toolyard_upstream::ClientId;
+use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Revision};
+
+use crate::Tenant;
+use crate::mcp::Session;
+
+/// A caller let into its tenant. Only [`Gateway::admit`](crate::Gateway::admit) makes one, and nothing reaches
+/// a server without one.
+#[derive(Clone)]
+pub struct Access {
+    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) caller: Caller,
+    pub door: Door,
+    pub view: View,
+    /// The request's headers, without the key. A server gets only those that its settings ask for.
+    pub headers: HeaderMap,
+    pub client: Client,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Door {
+    Http,
+    Sse,
+    Stdio,
+    Rest,
+}
+
+/// How the servers in scope are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum View {
+    /// Side by side, under prefixed names.
+    Merged,
+    /// The one server in scope as itself, with its own names and URIs.
+    Itself,
+}
+
+/// What the program at the other end has said about itself.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) revision: Revision,
+    pub(crate) capabilities: ClientCapabilities,
+    pub(crate) log_level: Option<LogLevel>,
+    pub(crate) info: Option<Json>,
+    pub(crate) session: Option<Arc<Session>>,
+}
+
+/// Whose private connection, sealed state or remembered link something is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    tenant: TenantId,
+    subject: Subject,
+    end_user: Option<Arc<str>>,
+}
+
+impl Access {
+    pub(crate) fn new(tenant: Arc<Tenant>, subject: Subject, door: Door) -> Access {
+        let caller = Caller::new(tenant.id().clone(), subject);
+        let client = Client::unannounced(Revision::NEWEST_LEGACY);
+        Access { tenant, caller, door, view: View::Merged, headers: HeaderMap::new(), client }
+    }
+
+    pub fn tenant(&self) -> &Arc<Tenant> {
+        &self.tenant
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn narrow(&mut self, scope: Scope) {
+        self.caller.scope = scope;
+    }
+
+    pub fn set_end_user(&mut self, name: &str) {
+        self.caller.end_user = Some(name.into());
+    }
+
+    pub fn set_address(&mut self, address: std::net::IpAddr, internal: bool) {
+        (self.caller.address, self.caller.internal) = (Some(address), internal);
+    }
+
+    /// The caller's rights at this moment, under `policy`.
+    pub fn standing<'a>(&'a self, policy: &'a Snapshot) -> Result<Standing<'a>, Denial> {
+        policy.standing(&self.caller, Timestamp::now())
+    }
+
+    /// Whether the request addresses one server and no other.
+    pub(crate) fn addresses_one_server(&self) -> bool {
+        match &self.caller.scope {
+            Scope::Server(_) => true,
+            Scope::Names(names) => matches!(&**names, [name] if self.tenant.state().server(name).is_some()),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        let Caller { tenant, subject, end_user, .. } = &self.caller;
+        Identity { tenant: tenant.clone(), subject: subject.clone(), end_user: end_user.clone() }
+    }
+
+    /// Tells this client's calls from others' on a shared connection. Without a session, two programs with one
+    /// key and one name look alike, so the id is not certain.
+    pub(crate) fn client_id(&self) -> ClientId {
+        if let Some(session) = &self.client.session {
+            return ClientId { id: session.id(), certain: true };
+        }
+        let Caller { tenant, subject, end_user, .. } = &self.caller;
+        let id = self.tenant.common.hasher.hash_one((tenant, subject, end_user, &self.client.info));
+        ClientId { id: id.into(), certain: false }
+    }
+
+    /// Seals `contents` so that only this same caller can bring them back, and only for `purpose`.
+    pub(crate) fn seal(&self, purpose: &[u8], contents: &[u8]) -> String {
+        self.tenant.common.sealer.seal(&[purpose, self.binding().as_bytes()], contents)
+    }
+
+    pub(crate) fn unseal(&self, purpose: &[u8], token: &str) -> Option<Vec<u8>> {
+        self.tenant.common.sealer.open(&[purpose, self.binding().as_bytes()], token)
+    }
+
+    fn binding(&self) -> String {
+        let end_user = self.caller.end_user.as_deref().unwrap_or_default();
+        format!("{}/{}/{end_user}", self.caller.tenant, subject_name(&self.caller.subject))
+    }
+}
+
+/// A subject's name in sealed tokens, which outlive a restart.
+pub(crate) fn subject_name(subject: &Subject) -> String {
+    match subject {
+        Subject::Key(hash) => hash.to_string(),
+        Subject::Master => "master".into(),
+        _ => "open".into(),
+    }
+}
+
+impl Client {
+    /// A legacy client that skipped the handshake, and so can be asked nothing.
+    pub fn unannounced(revision: Revision) -> Client {
+        Client {
+            revision,
+            capabilities: ClientCapabilities::NONE,
+            log_level: None,
+            info: None,
+            session: None,
+        }
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub fn era(&self) -> Era {
+        self.revision.era()
+    }
+
+    pub fn session(&self) -> Option<&Arc<Session>> {
+        self.session.as_ref()
+    }
+}
+
+impl Door {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Door::Http => "http",
+            Door::Sse => "sse",
+            Door::Stdio => "stdio",
+            Door::Rest => "rest",
+        }
+    }
+}

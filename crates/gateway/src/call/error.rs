@@ -1,0 +1,137 @@
+//! Why a call gave no result. Each front door has its own wire form for these.
+
+use std::fmt;
+use std::sync::Arc;
+
+use toolyard_policy::Denial;
+use toolyard_wire::{Era, Json, RpcError, adapt, code};
+
+use super::Exceeded;
+use crate::catalog::Target;
+use crate::server::Lane;
+use crate::{Access, Server, Trouble};
+
+/// Its text gives cause and remedy, and holds no secret. For [`Failure::Hidden`] it tells more than an MCP client
+/// is to learn.
+pub struct CallError(Box<Inner>);
+
+struct Inner {
+    failure: Failure,
+    /// The server and its own name for the thing, as far as they were found.
+    target: Option<(Arc<Server>, String)>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The key is no longer good.
+    Caller(Denial),
+    Unknown,
+    Hidden(Denial),
+    /// A name without a prefix that several servers have; these are its full forms.
+    Ambiguous(Vec<String>),
+    Argument(Denial),
+    Invalid(RpcError),
+    Limit(Exceeded),
+    NeedsApproval,
+    /// The audit log cannot take its record.
+    Unrecorded(String),
+    Server(Trouble),
+    /// The server's own error.
+    Rpc(RpcError),
+    /// A legacy server's demand that the user visit a page, which a modern client needs in another form.
+    VisitFirst(RpcError),
+}
+
+impl CallError {
+    pub(crate) fn at(target: &Target, failure: Failure) -> CallError {
+        CallError(Box::new(Inner {
+            failure,
+            target: Some((target.server.clone(), target.own_name().to_owned())),
+        }))
+    }
+
+    pub fn failure(&self) -> &Failure {
+        &self.0.failure
+    }
+
+    pub fn server(&self) -> Option<&Arc<Server>> {
+        self.0.target.as_ref().map(|(server, _)| server)
+    }
+
+    pub(super) fn own_name(&self) -> Option<&str> {
+        self.0.target.as_ref().map(|(_, name)| name.as_str())
+    }
+}
+
+impl From<Failure> for CallError {
+    fn from(failure: Failure) -> CallError {
+        CallError(Box::new(Inner { failure, target: None }))
+    }
+}
+
+impl Failure {
+    pub(crate) fn of_upstream(
+        error: toolyard_upstream::Error,
+        lane: &Lane,
+        method: &str,
+        era: Era,
+        access: &Access,
+    ) -> Failure {
+        let Some(mut own) = error.rpc().cloned() else { return Failure::Server(error.into()) };
+        if let Some(clean) = lane.scrub(&Json::from(own.message.as_str())) {
+            own.message = clean.as_str().unwrap_or_default().into_owned();
+        }
+        if own.code == code::URL_ELICITATION_REQUIRED {
+            // Its links carry tokens that are meant for the user.
+            return if access.client.era() == Era::Modern {
+                Failure::VisitFirst(own)
+            } else {
+                Failure::Rpc(own)
+            };
+        }
+        own.data = own.data.map(|data| lane.scrub(&data).unwrap_or(data));
+        Failure::Rpc(adapt::error(method, own, era, access.client.era()))
+    }
+
+    /// Whether the gateway refused the call, rather than tried it and failed.
+    pub(super) fn is_refusal(&self) -> bool {
+        !matches!(self, Failure::Server(_) | Failure::Rpc(_) | Failure::VisitFirst(_))
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let server = self.server().map_or("", |server| server.handle());
+        match self.failure() {
+            Failure::Caller(denial) | Failure::Hidden(denial) | Failure::Argument(denial) => {
+                write!(f, "{denial}. {}", denial.remedy())
+            }
+            Failure::Unknown => f.write_str("No server that this key may use has that name. List them again"),
+            Failure::Ambiguous(names) => {
+                write!(f, "Several servers have that name. Call one of: {}", names.join(", "))
+            }
+            Failure::Invalid(error) | Failure::Rpc(error) | Failure::VisitFirst(error) => {
+                f.write_str(&error.message)
+            }
+            Failure::Limit(exceeded) => exceeded.fmt(f),
+            Failure::NeedsApproval => write!(
+                f,
+                "The tool did not run: server `{server}` is untrusted, so only its read-only tools may be called \
+                 without an approval, and nobody can be asked for one. An admin can set `trust: full`"
+            ),
+            Failure::Unrecorded(why) => {
+                write!(f, "The call was not sent, since it cannot be recorded: {why}")
+            }
+            Failure::Server(trouble) => write!(f, "Server `{server}`: {trouble}"),
+        }
+    }
+}
+
+impl fmt::Debug for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for CallError {}

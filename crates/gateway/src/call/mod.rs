@@ -1,0 +1,150 @@
+//! The one path of a call: resolve the name, decide, count, connect, record, send.
+//!
+//! Every front door comes through [`call`]. It makes no database query, takes no lock beyond its tenant's and
+//! server's own, and builds no tree of the payload.
+
+mod error;
+mod limits;
+mod record;
+mod reply;
+mod request;
+mod send;
+
+use std::sync::Arc;
+
+use toolyard_policy::{Permit, ServerId, Standing};
+use toolyard_upstream::ListKind;
+use toolyard_wire::{Era, Json, Kind, Object, RpcError};
+
+pub use error::{CallError, Failure};
+pub(crate) use limits::Meters;
+pub use limits::{Exceeded, Limit};
+pub(crate) use record::note_listing;
+pub use record::{MASTER_KEY_NAME, MASTER_USER};
+pub use reply::Reply;
+pub use request::{Call, CallKind};
+
+use self::limits::{Charge, Slot};
+use self::record::Entry;
+use crate::Access;
+use crate::catalog::{Target, decide, resolve_name, resolve_template, resolve_uri};
+
+/// A call that has been counted and recorded, and has not ended.
+pub(crate) struct Underway {
+    record: Option<toolyard_store::OpenRecord>,
+    charge: Charge,
+}
+
+/// What a later round of a modern call brings from the earlier one.
+pub(crate) struct Continuation {
+    /// The server whose state it carries. No other may get that.
+    pub(crate) server: ServerId,
+    pub(crate) underway: Option<Underway>,
+}
+
+pub async fn call(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
+    let mut underway = call.continuation.as_mut().and_then(|earlier| earlier.underway.take());
+    let entry = Entry::new(access, &mut call);
+    let mut outcome = run(access, call, &entry, &mut underway).await;
+    match (&mut outcome, underway) {
+        (Ok(reply), underway) if reply.needs_input() => reply.underway = underway,
+        (outcome, Some(underway)) => entry.finish(underway, outcome),
+        (Err(error), None) => entry.note_refusal(error),
+        (Ok(_), None) => {}
+    }
+    outcome
+}
+
+async fn run(
+    access: &Arc<Access>,
+    mut call: Call,
+    entry: &Entry<'_>,
+    underway: &mut Option<Underway>,
+) -> Result<Reply, CallError> {
+    let target = match call.kind {
+        CallKind::Tool => resolve_name(access, ListKind::Tools, &call.name).await?,
+        CallKind::Prompt | CallKind::PromptCompletion => {
+            resolve_name(access, ListKind::Prompts, &call.name).await?
+        }
+        CallKind::Resource => Box::pin(resolve_uri(access, &call.name)).await?,
+        CallKind::TemplateCompletion => Box::pin(resolve_template(access, &call.name)).await?,
+    };
+    let fail = |failure| CallError::at(&target, failure);
+    let decided_on = access.tenant.version();
+    let headers = call.prepare(access, &target).map_err(fail)?;
+    let (_slot, charge) = admit(access, &call, &target, underway.is_none()).map_err(fail)?;
+    let (lane, info) =
+        target.server.connect(access).await.map_err(|trouble| fail(Failure::Server(trouble)))?;
+    // Connecting can take long, and a change must hold at once.
+    if access.tenant.version() != decided_on {
+        authorize(access, &target).map_err(fail)?;
+    }
+    if underway.is_none() {
+        let record =
+            entry.begin(&target).await.map_err(|full| fail(Failure::Unrecorded(full.to_string())))?;
+        *underway = Some(Underway { record, charge });
+    }
+    let (kind, asked_for) = (call.kind, std::mem::take(&mut call.name));
+    let era = info.revision.era();
+    let result = send::send(access, call, &target, &lane, era, headers).await.map_err(fail)?;
+    Ok(Reply::new(access, kind, &asked_for, &target, &lane, era, result))
+}
+
+/// Whether the caller may use `target` at this moment.
+pub(crate) fn authorize(access: &Access, target: &Target) -> Result<(), Failure> {
+    with_permit(access, target, |_, _| Ok(()))
+}
+
+fn with_permit<T>(
+    access: &Access,
+    target: &Target,
+    then: impl FnOnce(&Standing<'_>, &Permit<'_>) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let state = access.tenant.state();
+    let standing = access.standing(state.policy()).map_err(Failure::Caller)?;
+    let permit = standing.server(target.server.id()).map_err(Failure::Hidden)?;
+    decide(access, &permit, &target.server, target.kind, target.own_name()).map_err(Failure::Hidden)?;
+    if state.is_suspended() {
+        return Err(Failure::Invalid(RpcError::new(crate::mcp::code::DENIED, "This tenant is suspended")));
+    }
+    then(&standing, &permit)
+}
+
+/// Decides, and only then counts, so that a denied call costs no quota. A later round is not counted again.
+fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<(Slot, Charge), Failure> {
+    with_permit(access, target, |standing, permit| {
+        if call.continuation.as_ref().is_some_and(|earlier| earlier.server != *target.server.id()) {
+            return Err(invalid("The name now leads to another server; call anew without the requestState"));
+        }
+        let mut price = 0.0;
+        if call.kind == CallKind::Tool {
+            check_arguments(permit, target.own_name(), call.params.present("arguments"))?;
+            if target.server.config().untrusted && !target.offer().is_some_and(|tool| tool.read_only) {
+                return Err(Failure::NeedsApproval);
+            }
+            price = permit.rules().price(target.own_name());
+        }
+        Meters::admit(access, standing, permit.rules(), is_new.then_some(price)).map_err(Failure::Limit)
+    })
+}
+
+fn check_arguments(permit: &Permit<'_>, tool: &str, arguments: Option<&Json>) -> Result<(), Failure> {
+    let Some(arguments) = arguments else { return Ok(()) };
+    if arguments.kind() != Kind::Object {
+        return Err(invalid(format!("`arguments` must be an object, not {}", arguments.kind())));
+    }
+    if !permit.restricts_arguments(tool) {
+        return Ok(());
+    }
+    let arguments = arguments.as_object().unwrap_or_default();
+    let names: Vec<_> = arguments.iter().map(|(name, _)| name).collect();
+    permit.arguments(tool, names.iter().map(|name| &**name)).map_err(Failure::Argument)
+}
+
+fn invalid(message: impl Into<String>) -> Failure {
+    Failure::Invalid(RpcError::invalid_params(message))
+}
+
+fn asks_for_input(result: &Object, era: Era) -> bool {
+    era == Era::Modern && result.str("resultType").as_deref() == Some("input_required")
+}

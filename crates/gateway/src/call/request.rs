@@ -1,0 +1,143 @@
+//! A call as a front door hands it over, and how it is addressed to its server.
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue};
+use toolyard_wire::routing::PARAM_PREFIX;
+use toolyard_wire::{Json, Object, RpcError, adapt, code, meta};
+
+use super::{Continuation, Failure};
+use crate::Access;
+use crate::catalog::Target;
+use crate::mcp::Relay;
+
+/// Keys in `_meta` that only the gateway may set.
+const OUR_META_PREFIX: &str = "dev.toolyard/";
+
+pub struct Call {
+    pub(crate) kind: CallKind,
+    /// The name or URI, as the caller knows it.
+    pub(crate) name: String,
+    pub(crate) params: Object,
+    /// For the record, ahead of those in the request's headers.
+    pub tags: Vec<String>,
+    /// For the record: LiteLLM's `spend_logs_metadata`.
+    pub metadata: Option<Json>,
+    /// Whether the server is given a progress token.
+    pub progress: bool,
+    pub(crate) relay: Option<Arc<Relay>>,
+    pub(crate) continuation: Option<Box<Continuation>>,
+    /// The client had to mirror marked arguments in headers, so those are checked.
+    pub(crate) mirrored_by_client: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CallKind {
+    Tool,
+    Prompt,
+    Resource,
+    PromptCompletion,
+    TemplateCompletion,
+}
+
+pub(super) type Headers = Vec<(HeaderName, HeaderValue)>;
+
+impl Call {
+    /// `params` are those of the MCP request. The name in them is replaced by the server's own.
+    pub fn new(kind: CallKind, name: String, params: Object) -> Call {
+        let (tags, metadata, relay, continuation) = Default::default();
+        Call {
+            kind,
+            name,
+            params,
+            tags,
+            metadata,
+            progress: false,
+            relay,
+            continuation,
+            mirrored_by_client: false,
+        }
+    }
+
+    pub fn tool(name: &str, arguments: Option<Json>) -> Call {
+        let params =
+            Object::new().with("name", name).with("arguments", arguments.unwrap_or(Json::EMPTY_OBJECT));
+        Call::new(CallKind::Tool, name.to_owned(), params)
+    }
+
+    /// Rewrites the envelope for the server, and returns the routing headers that go with it.
+    pub(super) fn prepare(&mut self, access: &Access, target: &Target) -> Result<Headers, Failure> {
+        let (params, own_name) = (&mut self.params, target.own_name());
+        match self.kind {
+            CallKind::Tool | CallKind::Prompt => params.set("name", own_name),
+            CallKind::Resource => params.set("uri", own_name),
+            CallKind::PromptCompletion => adapt::edit_member(params, "ref", |to| to.set("name", own_name)),
+            CallKind::TemplateCompletion => adapt::edit_member(params, "ref", |to| to.set("uri", own_name)),
+        }
+        params
+            .retain(|key, value| key != "task" && !(value.is_null() && matches!(key, "arguments" | "_meta")));
+        // Encoders that cannot tell an empty object from an empty array.
+        if params.get("arguments") == Some(&Json::EMPTY_ARRAY) {
+            params.set("arguments", Json::EMPTY_OBJECT);
+        }
+        if params.get("_meta").is_some() {
+            let is_ours = |key: &str| meta::PER_HOP.contains(&key) || key.starts_with(OUR_META_PREFIX);
+            meta::edit(params, |meta| meta.retain(|key, _| !is_ours(key)));
+        }
+        self.mirror(access, target)
+    }
+
+    pub(super) fn mirror(&self, access: &Access, target: &Target) -> Result<Headers, Failure> {
+        let marked = target.offer().map_or(&[][..], |tool| &tool.mirrored);
+        let arguments = self.params.get("arguments").unwrap_or(&Json::EMPTY_OBJECT).clone();
+        let mut headers = Headers::new();
+        for param in marked {
+            let sent =
+                access.headers.get(param.header()).map(|value| value.to_str().unwrap_or("=?base64?!?="));
+            if self.mirrored_by_client && !param.agrees(sent, &arguments) {
+                let message =
+                    format!("Header mismatch: `{}` must repeat the argument that it mirrors", param.header());
+                return Err(Failure::Invalid(RpcError::new(code::HEADER_MISMATCH, message)));
+            }
+            let value = param.value(&arguments).and_then(|value| HeaderValue::try_from(value).ok());
+            headers.extend(HeaderName::try_from(param.header()).ok().zip(value));
+        }
+        if self.mirrored_by_client {
+            let is_unknown = |name: &str| {
+                name.starts_with(PARAM_PREFIX) && marked.iter().all(|param| param.header() != name)
+            };
+            let unknown = access.headers.iter().filter(|(name, _)| is_unknown(name.as_str()));
+            headers.extend(unknown.map(|(name, value)| (name.clone(), value.clone())));
+        }
+        Ok(headers)
+    }
+}
+
+impl CallKind {
+    pub(crate) fn is_method(method: &str) -> bool {
+        matches!(method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete")
+    }
+
+    pub(crate) fn method(self) -> &'static str {
+        match self {
+            CallKind::Tool => "tools/call",
+            CallKind::Prompt => "prompts/get",
+            CallKind::Resource => "resources/read",
+            CallKind::PromptCompletion | CallKind::TemplateCompletion => "completion/complete",
+        }
+    }
+
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            CallKind::Tool => "tool",
+            CallKind::Prompt | CallKind::PromptCompletion => "prompt",
+            CallKind::Resource => "resource",
+            CallKind::TemplateCompletion => "resource template",
+        }
+    }
+
+    pub(crate) fn is_completion(self) -> bool {
+        matches!(self, CallKind::PromptCompletion | CallKind::TemplateCompletion)
+    }
+}

@@ -1,0 +1,196 @@
+//! Sends a call that has been admitted. For a legacy client and a modern server, this also runs the rounds of
+//! `input_required`, putting each question to the client as a request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use toolyard_upstream::{ListKind, Listener, Request};
+use toolyard_wire::{ClientCapabilities, Era, Json, Object, RpcError, code};
+
+use super::request::Headers;
+use super::{Call, CallKind, Failure, asks_for_input, authorize};
+use crate::Access;
+use crate::catalog::{Target, resolve_name};
+use crate::mcp::Source;
+use crate::server::Lane;
+
+const MOST_ROUNDS: u32 = 32;
+/// Between rounds that ask nothing, in which the server only wants to be called again. It doubles.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) async fn send(
+    access: &Arc<Access>,
+    mut call: Call,
+    target: &Target,
+    lane: &Arc<Lane>,
+    era: Era,
+    headers: Headers,
+) -> Result<Object, Failure> {
+    if let Some(relay) = &call.relay {
+        let asker = target.server.asker(access).cloned();
+        relay.set_source(Source { target: target.clone(), lane: lane.clone(), asker });
+    }
+    let hop = Hop { access, target, lane, era };
+    if era == Era::Modern {
+        let first = hop.request(&call, call.params.clone(), &headers).await;
+        return match first {
+            Ok(result) if result.str("resultType").is_none_or(|kind| kind == "complete") => {
+                hop.read(Ok(result), &call)
+            }
+            first => Box::pin(hop.go_on(call, headers, first)).await,
+        };
+    }
+    if let Some(level) = access.client.log_level {
+        Box::pin(lane.connection.want_logs(level)).await;
+    }
+    call.params.retain(|key, _| !matches!(key, "inputResponses" | "requestState"));
+    let params = std::mem::take(&mut call.params);
+    hop.read(hop.request(&call, params, &[]).await, &call)
+}
+
+struct Hop<'a> {
+    access: &'a Arc<Access>,
+    target: &'a Target,
+    lane: &'a Arc<Lane>,
+    era: Era,
+}
+
+enum Fault {
+    Upstream(toolyard_upstream::Error),
+    Nonsense(String),
+}
+
+impl Hop<'_> {
+    async fn request(
+        &self,
+        call: &Call,
+        params: Object,
+        headers: &[(http::HeaderName, http::HeaderValue)],
+    ) -> Result<Object, Fault> {
+        let client = &self.access.client;
+        let mut request = Request::new(call.kind.method(), params);
+        request.client = self.access.client_id();
+        request.capabilities = client
+            .capabilities
+            .without(self.target.server.withheld())
+            .without(ClientCapabilities::ROOTS_LIST_CHANGED);
+        request.log_level = client.log_level;
+        request.progress = call.progress;
+        request.headers = headers;
+        request.listener = call.relay.clone().map(|relay| relay as Arc<dyn Listener>);
+        let result = self.lane.connection.request(request).await.map_err(Fault::Upstream)?;
+        result
+            .as_object()
+            .ok_or_else(|| Fault::Nonsense(format!("its result is {}, not an object", result.kind())))
+    }
+
+    fn read(&self, outcome: Result<Object, Fault>, call: &Call) -> Result<Object, Failure> {
+        let result = outcome.map_err(|fault| match fault {
+            Fault::Upstream(error) => {
+                Failure::of_upstream(error, self.lane, call.kind.method(), self.era, self.access)
+            }
+            Fault::Nonsense(what) => self.nonsense(&what),
+        })?;
+        let required = match call.kind {
+            CallKind::Tool => return Ok(result),
+            CallKind::Prompt => result.array("messages").map(drop).ok_or("messages"),
+            CallKind::Resource => result.array("contents").map(drop).ok_or("contents"),
+            _ => result.object("completion").map(drop).ok_or("completion"),
+        };
+        required.map(|()| result).map_err(|member| self.nonsense(&format!("its result has no `{member}`")))
+    }
+
+    fn nonsense(&self, what: &str) -> Failure {
+        Failure::Rpc(RpcError::internal(format!(
+            "Server `{}` broke the protocol: {what}",
+            self.target.server.handle()
+        )))
+    }
+
+    /// Whatever a modern server may answer other than a complete result.
+    async fn go_on(
+        &self,
+        mut call: Call,
+        mut headers: Headers,
+        mut outcome: Result<Object, Fault>,
+    ) -> Result<Object, Failure> {
+        if let Err(Fault::Upstream(error)) = &outcome
+            && error.rpc().is_some_and(|error| error.code == code::HEADER_MISMATCH)
+            && let Some(current) = self.fresh_headers(&mut call).await
+        {
+            // The server refused the request unread, so this is no second run.
+            headers = current;
+            outcome = self.request(&call, call.params.clone(), &headers).await;
+        }
+        for round in 0..MOST_ROUNDS {
+            let asking = match outcome {
+                Ok(result) if asks_for_input(&result, self.era) && !call.kind.is_completion() => result,
+                Ok(result) if result.str("resultType").is_some_and(|kind| kind != "complete") => {
+                    return Err(self.nonsense("its result has a `resultType` that cannot be relayed"));
+                }
+                outcome => return self.read(outcome, &call),
+            };
+            if self.access.client.era() == Era::Modern {
+                return Ok(asking);
+            }
+            self.answer(&mut call, &asking, round).await?;
+            authorize(self.access, self.target)?;
+            outcome = self.request(&call, call.params.clone(), &headers).await;
+        }
+        Err(self.nonsense(&format!("it still wants input after {MOST_ROUNDS} rounds")))
+    }
+
+    /// The tool's marks have changed since it was listed.
+    async fn fresh_headers(&self, call: &mut Call) -> Option<Headers> {
+        let name = &self.target.offer().filter(|_| call.kind == CallKind::Tool)?.spare_name;
+        self.lane.connection.refresh(ListKind::Tools).await.ok()?;
+        let name = if self.access.view == crate::View::Itself { self.target.own_name() } else { name };
+        let target = resolve_name(self.access, ListKind::Tools, name).await.ok()?;
+        call.mirrored_by_client = false;
+        call.mirror(self.access, &target).ok()
+    }
+
+    /// Collects a legacy client's answers, and puts them and the server's state into the call.
+    async fn answer(&self, call: &mut Call, asking: &Object, round: u32) -> Result<(), Failure> {
+        let requests = asking.object("inputRequests").unwrap_or_default();
+        let answers = try_join_all(requests.iter().map(|(key, request)| {
+            let request = request.as_object().unwrap_or_default();
+            let (method, params) =
+                (request.str("method").unwrap_or_default().into_owned(), request.object("params"));
+            let asked = call
+                .relay
+                .as_ref()
+                .map(|relay| relay.ask(&method, params.unwrap_or_default(), relay.asker()));
+            async move {
+                let nobody = || RpcError::internal("only a client with an MCP session can be asked");
+                let answer = async { asked.ok_or_else(nobody)?.await };
+                answer.await.map(|answer| (key, answer)).map_err(|error| (method, error))
+            }
+        }))
+        .await
+        .map_err(|(method, error)| {
+            let server = self.target.server.handle();
+            let message = format!(
+                "Server `{server}` needs an answer to {method:.100}, and got none: {}",
+                error.message
+            );
+            Failure::Rpc(RpcError { code: code::INTERNAL_ERROR, message, data: error.data })
+        })?;
+
+        call.params.retain(|key, _| !matches!(key, "inputResponses" | "requestState"));
+        if answers.is_empty() {
+            tokio::time::sleep(FIRST_PAUSE.saturating_mul(1 << round.min(10)).min(LONGEST_PAUSE)).await;
+        } else {
+            let mut responses = Object::new();
+            answers.into_iter().for_each(|(key, answer): (_, Json)| responses.insert(&key, answer));
+            call.params.set("inputResponses", responses);
+        }
+        if let Some(state) = asking.present("requestState") {
+            call.params.set("requestState", state.clone());
+        }
+        call.relay.iter().for_each(|relay| relay.begin_round());
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! One list across all of a caller's servers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use toolyard_policy::{Denial, Permit};
+use toolyard_upstream::ListKind;
+use toolyard_wire::{Era, Json, Object};
+
+use super::offers::{move_page, names_are_uris};
+use super::{Offer, decide, offered_uri, rank, reachable};
+use crate::server::{Catalogue, Patience};
+use crate::{Access, Server, Trouble, View};
+
+/// What one caller is offered of one kind, and which servers could not say.
+pub struct Listed {
+    access: Arc<Access>,
+    kind: ListKind,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    server: Arc<Server>,
+    catalogue: Result<Catalogue, Trouble>,
+    /// Indexes of the granted offers, each with whether it lost its name to another server.
+    shown: Vec<(usize, bool)>,
+}
+
+/// One thing in a listing.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    listed: &'a Listed,
+    server: &'a Arc<Server>,
+    pub(crate) offer: &'a Offer,
+    displaced: bool,
+}
+
+/// Asks every server in the caller's scope, side by side. A slow one is left out rather than waited for, unless
+/// it is the only one asked for.
+pub async fn list(access: &Arc<Access>, kind: ListKind) -> Result<Listed, Denial> {
+    let patience = if access.addresses_one_server() { Patience::Full } else { Patience::Bounded };
+    let mut servers = reachable(access)?;
+    {
+        let state = access.tenant.state();
+        let standing = access.standing(state.policy())?;
+        servers.retain(|server| standing.server(server.id()).is_ok_and(|permit| may_hold_any(&permit, kind)));
+    }
+    let catalogues = join_all(servers.iter().map(|server| async move {
+        if kind == ListKind::Resources && only_pages_are_granted(access, server) {
+            // Which pages those are is written in the tools.
+            server.current(access, ListKind::Tools, patience).await?;
+        }
+        server.current(access, kind, patience).await
+    }))
+    .await;
+
+    // The wait may have been long, so the grant is read after it.
+    let state = access.tenant.state();
+    let standing = access.standing(state.policy())?;
+    let parts = servers.into_iter().zip(catalogues).filter_map(|(server, catalogue)| {
+        let permit = standing.server(server.id()).ok()?;
+        let offers = catalogue.iter().flat_map(|catalogue| catalogue.offers.iter().enumerate());
+        let granted =
+            offers.filter(|(_, offer)| decide(access, &permit, &server, kind, &offer.own_name).is_ok());
+        let shown = granted.map(|(index, _)| (index, false)).collect();
+        Some(Part { server, catalogue, shown })
+    });
+    let mut parts: Vec<Part> = parts.collect();
+    if parts.len() > 1 {
+        settle_collisions(&mut parts);
+    }
+    Ok(Listed { access: access.clone(), kind, parts })
+}
+
+fn may_hold_any(permit: &Permit<'_>, kind: ListKind) -> bool {
+    match kind {
+        ListKind::Prompts => permit.prompts().is_ok(),
+        ListKind::ResourceTemplates => permit.resources().is_ok(),
+        _ => true,
+    }
+}
+
+fn only_pages_are_granted(access: &Access, server: &Server) -> bool {
+    let state = access.tenant.state();
+    let standing = access.standing(state.policy());
+    standing
+        .is_ok_and(|standing| standing.server(server.id()).is_ok_and(|permit| permit.resources().is_err()))
+}
+
+fn settle_collisions(parts: &mut [Part]) {
+    let mut ranked: Vec<_> =
+        parts.iter_mut().map(|part| (&part.server, &part.catalogue, &mut part.shown)).collect();
+    ranked.sort_by(|(a, ..), (b, ..)| rank(a).cmp(&rank(b)));
+    let mut taken = HashMap::new();
+    for (_, catalogue, shown) in ranked {
+        let Ok(catalogue) = catalogue else { continue };
+        for (index, displaced) in shown {
+            *displaced = taken.insert(&catalogue.offers.at(*index).name, ()).is_some();
+        }
+    }
+}
+
+impl Listed {
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.parts.iter().flat_map(move |Part { server, catalogue, shown }| {
+            shown.iter().filter_map(move |&(index, displaced)| {
+                Some(Entry {
+                    listed: self,
+                    server,
+                    offer: catalogue.as_ref().ok()?.offers.at(index),
+                    displaced,
+                })
+            })
+        })
+    }
+
+    /// For each server, how many entries it gave, or why none.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Server>, Result<usize, &Trouble>)> {
+        self.parts.iter().map(|part| (&part.server, part.catalogue.as_ref().map(|_| part.shown.len())))
+    }
+
+    /// The outcomes in LiteLLM's form.
+    pub fn outcomes_json(&self) -> Json {
+        let mut all = Object::new();
+        for (server, outcome) in self.outcomes() {
+            let mut described = Object::new().with("status", outcome.map_or_else(Trouble::outcome, |_| "ok"));
+            match outcome.map_err(Trouble::http_status) {
+                Ok(count) => described.set("tool_count", count as u64),
+                Err(Some(status)) => described.set("http_status", u64::from(status)),
+                Err(None) => {}
+            }
+            all.insert(server.handle(), described);
+        }
+        all.into()
+    }
+
+    /// How long a client may keep this: the least that any server allows.
+    pub(crate) fn lifetime(&self) -> Duration {
+        let expiries =
+            self.parts.iter().map(|part| part.catalogue.as_ref().ok().and_then(|known| known.expires));
+        expiries
+            .min()
+            .flatten()
+            .map(|first| first.saturating_duration_since(Instant::now()))
+            .unwrap_or_default()
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn server(&self) -> &'a Arc<Server> {
+        self.server
+    }
+
+    /// The name, or URI, under which this caller reaches it.
+    pub fn name(&self) -> &'a str {
+        match self.listed.access.view {
+            View::Itself => &self.offer.own_name,
+            _ if self.displaced => &self.offer.spare_name,
+            _ => &self.offer.name,
+        }
+    }
+
+    /// The definition under the server's own name.
+    pub fn own_json(&self, era: Era) -> &'a Json {
+        self.offer.own(era)
+    }
+
+    /// The definition as this caller is offered it.
+    pub fn json(&self, era: Era) -> Json {
+        let Entry { listed, server, offer, displaced } = *self;
+        if listed.access.view == View::Itself {
+            return offer.own(era).clone();
+        }
+        let moved_page = offer.page.as_deref().and_then(|page| offered_uri(&listed.access, server, page));
+        if !displaced && moved_page.is_none() {
+            return offer.named(era).clone();
+        }
+        let mut item = offer.named(era).as_object().unwrap_or_default();
+        if displaced {
+            item.set(
+                if names_are_uris(listed.kind) { listed.kind.key() } else { "name" },
+                &*offer.spare_name,
+            );
+        }
+        if let Some(page) = moved_page {
+            move_page(&mut item, &page);
+        }
+        item.into()
+    }
+}

@@ -1,0 +1,64 @@
+//! What each caller is offered, under which names, and which server a name leads to.
+
+mod glance;
+mod listing;
+mod names;
+mod offers;
+mod resolve;
+mod uris;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use toolyard_policy::{Denial, Permit};
+use toolyard_upstream::ListKind;
+
+pub(crate) use glance::Glance;
+pub use listing::{Entry, Listed, list};
+pub(crate) use names::Namer;
+pub(crate) use offers::{Offer, Offers};
+pub(crate) use resolve::{Target, resolve_name};
+pub(crate) use uris::{Links, offered_uri, resolve_template, resolve_uri};
+
+use crate::{Access, Server};
+
+/// The one decision that listing and calling both obey: whether this thing of this server is the caller's to use.
+pub(crate) fn decide(
+    access: &Access,
+    permit: &Permit<'_>,
+    server: &Server,
+    kind: ListKind,
+    own_name: &str,
+) -> Result<(), Denial> {
+    match kind {
+        ListKind::Tools => permit.tool(own_name),
+        ListKind::Prompts => permit.prompts(),
+        // The page of an app comes with the tools that show it.
+        _ => permit.resources().or_else(|denial| {
+            if matches!(denial, Denial::SwitchedOff { .. }) {
+                return Err(denial);
+            }
+            let tools = server
+                .known(access, ListKind::Tools)
+                .ok()
+                .flatten()
+                .filter(|_| own_name.starts_with("ui://"));
+            let shows_it =
+                |tool: &Offer| tool.page.as_deref() == Some(own_name) && permit.tool(&tool.own_name).is_ok();
+            if tools.is_some_and(|tools| tools.offers.iter().any(shows_it)) { Ok(()) } else { Err(denial) }
+        }),
+    }
+}
+
+/// Of two servers that offer one name or URI, the lower rank keeps it.
+fn rank(server: &Server) -> impl Ord + '_ {
+    (Reverse(server.namer.prefix().len()), server.handle(), server.id())
+}
+
+/// The enabled servers that this caller may reach now, in the order of listings.
+pub(crate) fn reachable(access: &Access) -> Result<Vec<Arc<Server>>, Denial> {
+    let state = access.tenant.state();
+    let standing = access.standing(state.policy())?;
+    let servers = standing.servers().into_iter().filter_map(|permit| state.server_by_id(&permit.rules().id));
+    Ok(servers.filter(|server| server.config().enabled).cloned().collect())
+}

@@ -1,0 +1,208 @@
+//! One listing of one server, named and made ready for clients of either era.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use toolyard_upstream::{ListKind, Listing};
+use toolyard_wire::routing::MirroredParam;
+use toolyard_wire::{Era, Json, Object, adapt};
+
+use crate::Server;
+
+const MOST_WARNINGS: usize = 20;
+
+pub(crate) struct Offers {
+    kind: ListKind,
+    digest: [u8; 32],
+    items: Vec<Offer>,
+    /// Both the usual and the spare names.
+    by_name: HashMap<Box<str>, usize>,
+    by_own_name: HashMap<Box<str>, usize>,
+    /// What was left out or mended, for the operator.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// A tool, prompt, resource or template. For the last two, "name" here means the URI.
+pub(crate) struct Offer {
+    pub(crate) own_name: Box<str>,
+    pub(crate) name: Box<str>,
+    pub(crate) spare_name: Box<str>,
+    /// As the server names it, for each era.
+    own: [Json; 2],
+    /// Under `name`, for each era.
+    named: [Json; 2],
+    /// Differs between any two definitions, for telling whether a caller's list has changed.
+    pub(crate) fingerprint: u64,
+    pub(crate) mirrored: Vec<MirroredParam>,
+    pub(crate) read_only: bool,
+    /// The `ui://` resource that shows this tool.
+    pub(crate) page: Option<Box<str>>,
+}
+
+impl Offers {
+    pub(crate) fn new(server: &Server, kind: ListKind, listing: &Listing) -> Offers {
+        let (items, by_name, by_own_name, warnings) = Default::default();
+        let mut offers = Offers { kind, digest: listing.digest, items, by_name, by_own_name, warnings };
+        let mut named: Vec<_> = (listing.items.iter())
+            .filter_map(|item| {
+                let own_name = item.member(kind.key())?.as_str()?.into_owned();
+                let name = if names_are_uris(kind) { own_name.clone() } else { server.namer.name(&own_name) };
+                Some((item, own_name, name))
+            })
+            .collect();
+
+        // Where two names become one, the one that needed no change keeps it.
+        let mut claims: HashMap<String, usize> = HashMap::new();
+        named.iter().for_each(|(.., name)| *claims.entry(name.clone()).or_default() += 1);
+        for (_, own_name, name) in &mut named {
+            if claims[name] > 1 && name.strip_prefix(server.namer.prefix()) != Some(own_name) {
+                *name = server.namer.spare_name(own_name);
+            }
+        }
+        for (item, own_name, name) in named {
+            match Offer::new(server, kind, item, &own_name, name) {
+                Ok(offer) => {
+                    if kind == ListKind::Tools
+                        && offer.own(Era::Modern).member("inputSchema") != item.member("inputSchema")
+                    {
+                        offers.warn(format!("the inputSchema of tool `{own_name:.100}` was mended"));
+                    }
+                    offers.push(offer);
+                }
+                Err(why) => offers.warn(format!("tool `{own_name:.100}` is left out: {why}")),
+            }
+        }
+        for warning in &offers.warnings {
+            tracing::warn!(server = server.name(), "{warning}");
+        }
+        offers
+    }
+
+    fn push(&mut self, offer: Offer) {
+        let at = self.items.len();
+        self.by_name.insert(offer.name.clone(), at);
+        self.by_name.entry(offer.spare_name.clone()).or_insert(at);
+        self.by_own_name.insert(offer.own_name.clone(), at);
+        self.items.push(offer);
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn is_of(&self, kind: ListKind, listing: &Listing) -> bool {
+        self.kind == kind && self.digest == listing.digest
+    }
+
+    pub(crate) fn iter(&self) -> std::slice::Iter<'_, Offer> {
+        self.items.iter()
+    }
+
+    pub(crate) fn at(&self, index: usize) -> &Offer {
+        &self.items[index]
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn own_named(&self, own_name: &str) -> Option<usize> {
+        self.by_own_name.get(own_name).copied()
+    }
+}
+
+impl Offer {
+    fn new(
+        server: &Server,
+        kind: ListKind,
+        item: &Json,
+        own_name: &str,
+        name: String,
+    ) -> Result<Offer, adapt::Unfit> {
+        let mut listed = item.as_object().unwrap_or_default();
+        let config = server.config();
+        if kind == ListKind::Tools {
+            for (member, overrides) in
+                [("description", &config.tool_descriptions), ("title", &config.tool_titles)]
+            {
+                if let Some(text) = overrides.get(own_name) {
+                    listed.set(member, text.as_str());
+                }
+            }
+        } else {
+            adapt::listed_item(&mut listed);
+        }
+        let label = if names_are_uris(kind) {
+            let label = listed.str("name").map_or_else(|| own_name.to_owned(), String::from);
+            if listed.str("name").is_none() {
+                listed.set("name", label.as_str());
+            }
+            format!("{}{label}", server.namer.prefix())
+        } else {
+            name.clone()
+        };
+        let (mut legacy, mut modern, mut mirrored) = (listed.clone(), listed, Vec::new());
+        if kind == ListKind::Tools {
+            adapt::tool(&mut legacy, Era::Legacy)?;
+            mirrored = adapt::tool(&mut modern, Era::Modern)?;
+        }
+        let for_each_era = |render: &dyn Fn(&Object) -> Json| {
+            let first = render(&legacy);
+            [first.clone(), if legacy == modern { first } else { render(&modern) }]
+        };
+        let hint = modern.object("annotations").and_then(|notes| notes.get("readOnlyHint")?.as_bool());
+        let spare_name = if names_are_uris(kind) {
+            server.namer.spare_uri(own_name)
+        } else {
+            server.namer.spare_name(own_name)
+        };
+        let named = for_each_era(&|item| item.clone().with("name", label.as_str()).into());
+        Ok(Offer {
+            fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(&named),
+            own: for_each_era(&Object::to_json),
+            named,
+            own_name: own_name.into(),
+            name: name.into(),
+            spare_name: spare_name.into(),
+            mirrored,
+            read_only: hint == Some(true),
+            page: page_of(&modern).map(Into::into),
+        })
+    }
+
+    pub(crate) fn own(&self, era: Era) -> &Json {
+        &self.own[era as usize]
+    }
+
+    pub(crate) fn named(&self, era: Era) -> &Json {
+        &self.named[era as usize]
+    }
+}
+
+pub(crate) fn names_are_uris(kind: ListKind) -> bool {
+    matches!(kind, ListKind::Resources | ListKind::ResourceTemplates)
+}
+
+const OLD_PAGE_KEY: &str = "ui/resourceUri";
+
+fn page_of(tool: &Object) -> Option<String> {
+    let meta = tool.object("_meta")?;
+    let uri =
+        meta.get("ui").and_then(|ui| ui.member("resourceUri")).or_else(|| meta.get(OLD_PAGE_KEY).cloned())?;
+    uri.as_str().filter(|uri| uri.starts_with("ui://")).map(String::from)
+}
+
+/// Points a tool at its page under another URI.
+pub(crate) fn move_page(tool: &mut Object, uri: &str) {
+    let replace = |holder: &mut Object, key: &'static str| {
+        if holder.get(key).is_some() {
+            holder.set(key, uri);
+        }
+    };
+    adapt::edit_member(tool, "_meta", |meta| {
+        adapt::edit_member(meta, "ui", |ui| replace(ui, "resourceUri"));
+        replace(meta, OLD_PAGE_KEY);
+    });
+}

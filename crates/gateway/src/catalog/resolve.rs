@@ -1,0 +1,233 @@
+//! From the name of a tool or prompt to the server that has it.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use toolyard_policy::{Denial, Scope};
+use toolyard_upstream::ListKind;
+
+use super::{Offer, Offers, decide, rank, reachable};
+use crate::call::{CallError, Failure};
+use crate::server::Patience;
+use crate::{Access, Door, Server, Trouble, View};
+
+/// Where a call is going.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) server: Arc<Server>,
+    pub(crate) kind: ListKind,
+    thing: Thing,
+}
+
+#[derive(Clone)]
+enum Thing {
+    Listed(Arc<Offers>, usize),
+    /// A resource need not be in any list.
+    Unlisted(String),
+}
+
+impl Target {
+    pub(crate) fn unlisted(server: &Arc<Server>, kind: ListKind, own_name: &str) -> Target {
+        Target { server: server.clone(), kind, thing: Thing::Unlisted(own_name.to_owned()) }
+    }
+
+    /// The server's own name, or URI, for it.
+    pub(crate) fn own_name(&self) -> &str {
+        match &self.thing {
+            Thing::Listed(offers, index) => &offers.at(*index).own_name,
+            Thing::Unlisted(name) => name,
+        }
+    }
+
+    pub(crate) fn offer(&self) -> Option<&Offer> {
+        match &self.thing {
+            Thing::Listed(offers, index) => Some(offers.at(*index)),
+            Thing::Unlisted(_) => None,
+        }
+    }
+}
+
+/// One search for a name. It keeps the first reason for not finding it.
+struct Search<'a> {
+    access: &'a Arc<Access>,
+    kind: ListKind,
+    name: &'a str,
+    miss: Option<CallError>,
+}
+
+/// Finds what `name` means to this caller. A server is only asked for its list if the caller may use that name
+/// on it, and only if what is already known does not settle the matter.
+pub(crate) async fn resolve_name(
+    access: &Arc<Access>,
+    kind: ListKind,
+    name: &str,
+) -> Result<Target, CallError> {
+    let mut search = Search { access, kind, name, miss: None };
+    let (candidates, prefixed) = search.candidates()?;
+    let mut recheck = Vec::new();
+    for (at, server) in candidates.iter().enumerate() {
+        let known = match server.known(access, kind) {
+            Ok(known) => known,
+            Err(trouble) => {
+                search.note_trouble(server, trouble);
+                continue;
+            }
+        };
+        let found = match known {
+            Some(known) => search.look_in(server, known.offers),
+            None => Box::pin(search.ask(server, at + 1 == candidates.len())).await,
+        };
+        match found {
+            Some(target) => return Ok(target),
+            None => recheck.push(server),
+        }
+    }
+    Box::pin(search.look_further(recheck, prefixed)).await
+}
+
+impl Search<'_> {
+    /// The granted servers whose prefix fits, the best claim first, and whether any server's prefix fits at all.
+    fn candidates(&mut self) -> Result<(Vec<Arc<Server>>, bool), CallError> {
+        let state = self.access.tenant.state();
+        let standing = self.access.standing(state.policy()).map_err(Failure::Caller)?;
+        let mut servers: Vec<Arc<Server>> = match &self.access.caller.scope {
+            Scope::Server(id) if self.takes_own_names() => {
+                state.server_by_id(id).cloned().into_iter().collect()
+            }
+            _ => state.servers_fitting(self.name).cloned().collect(),
+        };
+        if servers.len() > 1 {
+            servers.sort_by(|a, b| rank(a).cmp(&rank(b)));
+            servers.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        }
+        let prefixed = servers.iter().any(|server| !server.namer.prefix().is_empty());
+        servers.retain(|server| {
+            let guess = match server.namer.guess(self.name) {
+                _ if self.access.view == View::Itself => Some(self.name),
+                None if self.takes_own_names() && !self.name.starts_with(server.namer.prefix()) => {
+                    Some(self.name)
+                }
+                guess => guess,
+            };
+            let verdict = standing.server(server.id()).and_then(|permit| {
+                let allows = |own_name| decide(self.access, &permit, server, self.kind, own_name);
+                let Some(guess) = guess else {
+                    return if self.kind == ListKind::Tools { Ok(()) } else { allows("") };
+                };
+                // A server's own name may happen to begin with its prefix.
+                let is_own = || {
+                    let known = server.known(self.access, self.kind).ok().flatten();
+                    known.is_some_and(|known| known.offers.own_named(self.name).is_some())
+                };
+                allows(guess).or_else(|denial| if is_own() { allows(self.name) } else { Err(denial) })
+            });
+            verdict.map_err(|denial| self.note_denial(server, guess.unwrap_or(self.name), denial)).is_ok()
+        });
+        Ok((servers, prefixed))
+    }
+
+    /// A request that names its server apart from the tool gives the tool's own name.
+    fn takes_own_names(&self) -> bool {
+        let names_a_server = matches!(self.access.caller.scope, Scope::Server(_));
+        names_a_server && (self.access.view == View::Itself || self.access.door == Door::Rest)
+    }
+
+    fn look_in(&mut self, server: &Arc<Server>, offers: Arc<Offers>) -> Option<Target> {
+        let own = offers.own_named(self.name).filter(|_| self.takes_own_names());
+        let index = own.or_else(|| offers.named(self.name).filter(|_| self.access.view != View::Itself))?;
+        self.if_granted(Target {
+            server: server.clone(),
+            kind: self.kind,
+            thing: Thing::Listed(offers, index),
+        })
+    }
+
+    fn if_granted(&mut self, target: Target) -> Option<Target> {
+        let state = self.access.tenant.state();
+        let verdict = self.access.standing(state.policy()).and_then(|standing| {
+            decide(
+                self.access,
+                &standing.server(target.server.id())?,
+                &target.server,
+                self.kind,
+                target.own_name(),
+            )
+        });
+        verdict.map_err(|denial| self.note_denial(&target.server, target.own_name(), denial)).ok()?;
+        Some(target)
+    }
+
+    async fn ask(&mut self, server: &Arc<Server>, is_last: bool) -> Option<Target> {
+        let patience = if is_last { Patience::Full } else { Patience::Bounded };
+        match server.current(self.access, self.kind, patience).await {
+            Ok(catalogue) => self.look_in(server, catalogue.offers),
+            Err(trouble) => {
+                self.note_trouble(server, trouble);
+                None
+            }
+        }
+    }
+
+    async fn look_further(mut self, recheck: Vec<&Arc<Server>>, prefixed: bool) -> Result<Target, CallError> {
+        for (at, server) in recheck.iter().enumerate() {
+            if self.miss.is_none()
+                && let Some(target) = self.ask(server, at + 1 == recheck.len()).await
+            {
+                return Ok(target);
+            }
+        }
+        if !self.takes_own_names()
+            && let Some(target) = self.by_own_name(!prefixed).await?
+        {
+            return Ok(target);
+        }
+        Err(self.miss.unwrap_or_else(|| Failure::Unknown.into()))
+    }
+
+    /// LiteLLM's clients and the pages of apps call tools without a prefix. That works where it has one meaning.
+    async fn by_own_name(&mut self, may_ask: bool) -> Result<Option<Target>, CallError> {
+        let (access, kind) = (self.access, self.kind);
+        let mut servers = reachable(access).map_err(Failure::Caller)?;
+        servers.retain(|server| {
+            let state = access.tenant.state();
+            access.standing(state.policy()).is_ok_and(|standing| {
+                standing
+                    .server(server.id())
+                    .is_ok_and(|permit| decide(access, &permit, server, kind, self.name).is_ok())
+            })
+        });
+        let catalogues = join_all(servers.iter().map(|server| async move {
+            match server.known(access, kind) {
+                Ok(None) if may_ask => server.current(access, kind, Patience::Bounded).await.ok(),
+                known => known.ok().flatten(),
+            }
+        }))
+        .await;
+        let mut found: Vec<Target> = (servers.iter().zip(catalogues))
+            .filter_map(|(server, catalogue)| {
+                let offers = catalogue?.offers;
+                let index = offers.own_named(self.name)?;
+                Some(Target { server: server.clone(), kind, thing: Thing::Listed(offers, index) })
+            })
+            .collect();
+        if found.len() > 1 {
+            let names = found.iter().filter_map(Target::offer).take(10).map(|offer| offer.name.to_string());
+            return Err(Failure::Ambiguous(names.collect()).into());
+        }
+        Ok(found.pop())
+    }
+
+    fn note_denial(&mut self, server: &Arc<Server>, own_name: &str, denial: Denial) {
+        let target = Target::unlisted(server, self.kind, own_name);
+        self.miss.get_or_insert_with(|| CallError::at(&target, Failure::Hidden(denial)));
+    }
+
+    /// A granted server that cannot say what it has is a better answer than a denial on another.
+    fn note_trouble(&mut self, server: &Arc<Server>, trouble: Trouble) {
+        if !self.miss.as_ref().is_some_and(|miss| matches!(miss.failure(), Failure::Server(_))) {
+            let guess = server.namer.guess(self.name).filter(|_| self.access.view != View::Itself);
+            let target = Target::unlisted(server, self.kind, guess.unwrap_or(self.name));
+            self.miss = Some(CallError::at(&target, Failure::Server(trouble)));
+        }
+    }
+}

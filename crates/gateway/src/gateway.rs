@@ -1,0 +1,262 @@
+//! The whole gateway: its tenants, who is let into which, and its start and stop.
+
+use std::hash::RandomState;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use toolyard_auth::{Holder, Keyring, Sealer};
+use toolyard_config::{Config, Settings};
+use toolyard_policy::{KeyHash, Subject, TenantId};
+use toolyard_store::{Journal, SpendMark, Store};
+use toolyard_upstream::Osv;
+
+use crate::server::SharedPools;
+use crate::{Access, Changes, Door, Tenant};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Gateway {
+    common: Arc<Common>,
+    tenants: ArcSwap<imbl::HashMap<TenantId, Arc<Tenant>>>,
+    changing_tenants: Mutex<()>,
+    spend_read: Mutex<SpendMark>,
+}
+
+/// What a gateway is built on.
+#[non_exhaustive]
+pub struct Foundation {
+    pub settings: Settings,
+    pub store: Store,
+    pub master_key: Option<KeyHash>,
+    /// Without one, calls are not recorded.
+    pub journal: Option<Journal>,
+    /// The data folder. Without one, no logs or schemas are kept.
+    pub folder: Option<PathBuf>,
+}
+
+/// What all tenants stand on. Nothing in it is any tenant's own.
+pub(crate) struct Common {
+    settings: ArcSwap<Settings>,
+    private_paths: ArcSwap<Vec<PathBuf>>,
+    pub(crate) keyring: Keyring,
+    pub(crate) sealer: Sealer,
+    pub(crate) store: Store,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) osv: Option<Osv>,
+    pub(crate) shared_pools: SharedPools,
+    pub(crate) draining: CancellationToken,
+    pub(crate) hasher: RandomState,
+    /// Tells this process's sessions from those of others.
+    pub(crate) boot: u64,
+}
+
+/// Why a request is not let into a tenant. Whether its key is blocked or expired is for [`Access::standing`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Turned {
+    #[error("The key is not known here. Check the key and the path, or ask an admin for a new key")]
+    UnknownKey,
+    /// Only the master key is told this.
+    #[error("There is no such tenant")]
+    UnknownTenant,
+    #[error("This tenant is suspended. Ask the operator to resume it")]
+    Suspended,
+}
+
+impl Foundation {
+    pub fn new(settings: Settings, store: Store) -> Foundation {
+        Foundation { settings, store, master_key: None, journal: None, folder: None }
+    }
+}
+
+impl Common {
+    pub(crate) fn settings(&self) -> Guard<Arc<Settings>> {
+        self.settings.load()
+    }
+
+    /// What no walled process may read.
+    pub(crate) fn private_paths(&self) -> Vec<PathBuf> {
+        self.private_paths.load().iter().chain(&self.folder).cloned().collect()
+    }
+}
+
+impl Gateway {
+    /// A gateway whose `default` tenant is empty.
+    pub fn new(Foundation { settings, store, master_key, journal, folder }: Foundation) -> Arc<Gateway> {
+        let common = Arc::new(Common {
+            osv: settings.osv.as_deref().map(Osv::new),
+            settings: ArcSwap::from_pointee(settings),
+            private_paths: ArcSwap::default(),
+            keyring: Keyring::new(master_key),
+            sealer: Sealer::new(&store.sealing_key()),
+            store,
+            journal,
+            folder,
+            shared_pools: SharedPools::default(),
+            draining: CancellationToken::new(),
+            hasher: RandomState::new(),
+            boot: toolyard_auth::random_id() as u64,
+        });
+        let (tenants, changing_tenants, spend_read) = Default::default();
+        let gateway = Arc::new(Gateway { common, tenants, changing_tenants, spend_read });
+        gateway.open_tenant(&TenantId::default());
+        tokio::spawn(sweep(Arc::downgrade(&gateway)));
+        gateway
+    }
+
+    pub fn settings(&self) -> Guard<Arc<Settings>> {
+        self.common.settings()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.common.store
+    }
+
+    pub fn journal(&self) -> Option<&Journal> {
+        self.common.journal.as_ref()
+    }
+
+    /// Who holds this key already, if anybody does.
+    pub fn holder(&self, key: &KeyHash) -> Option<Holder> {
+        self.common.keyring.holder(key)
+    }
+
+    /// Lets a key into its tenant. `under` is the tenant that the request's path names, if it names one.
+    pub fn admit(&self, key: &str, under: Option<&str>, door: Door) -> Result<Access, Turned> {
+        let hash = KeyHash::of(key);
+        match self.holder(&hash).ok_or(Turned::UnknownKey)? {
+            Holder::Master => {
+                let id = under.map_or_else(|| Ok(TenantId::default()), TenantId::new).ok();
+                let tenant = id.and_then(|id| self.tenant(&id)).ok_or(Turned::UnknownTenant)?;
+                Ok(Access::new(tenant, Subject::Master, door))
+            }
+            Holder::Tenant(id) => {
+                let tenant = self.tenant(&id).filter(|_| under.is_none_or(|under| under == id.as_str()));
+                let tenant = tenant.ok_or(Turned::UnknownKey)?;
+                if tenant.state().is_suspended() {
+                    return Err(Turned::Suspended);
+                }
+                Ok(Access::new(tenant, Subject::Key(hash), door))
+            }
+        }
+    }
+
+    /// Lets a caller without a key use the tools of the default tenant.
+    pub fn admit_anyone(&self, door: Door) -> Access {
+        Access::new(self.open_tenant(&TenantId::default()), Subject::Open, door)
+    }
+
+    pub fn tenant(&self, id: &TenantId) -> Option<Arc<Tenant>> {
+        self.tenants.load().get(id).cloned()
+    }
+
+    /// In no particular order.
+    pub fn tenants(&self) -> Vec<Arc<Tenant>> {
+        self.tenants.load().values().cloned().collect()
+    }
+
+    /// The tenant, made empty if there was none.
+    pub fn open_tenant(&self, id: &TenantId) -> Arc<Tenant> {
+        self.tenant(id).unwrap_or_else(|| {
+            let _turn = self.changing_tenants.lock();
+            let mut tenants = imbl::HashMap::clone(&self.tenants.load());
+            let tenant = tenants
+                .entry(id.clone())
+                .or_insert_with(|| Tenant::new(id.clone(), self.common.clone()))
+                .clone();
+            self.tenants.store(Arc::new(tenants));
+            tenant
+        })
+    }
+
+    /// Ends a tenant's sessions and processes. With `erase`, its logs, caches and home go too.
+    pub async fn close_tenant(&self, id: &TenantId, erase: bool) -> std::io::Result<()> {
+        let tenant = {
+            let _turn = self.changing_tenants.lock();
+            let Some((tenant, others)) = self.tenants.load().extract(id).filter(|_| !id.is_default()) else {
+                return Ok(());
+            };
+            self.tenants.store(Arc::new(others));
+            tenant
+        };
+        tenant.close(false).await;
+        match tenant.folder.as_ref().filter(|folder| erase && folder.exists()) {
+            Some(folder) => tokio::fs::remove_dir_all(folder).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Applies the files to every tenant in them, and takes over their settings. With `only`, it touches that one
+    /// tenant and nothing else. Tenants that the files no longer have are the caller's to close.
+    pub fn apply(&self, config: Config, only: Option<&TenantId>, force: bool) -> Vec<(TenantId, Changes)> {
+        if only.is_none() {
+            self.common.settings.store(Arc::new(config.settings));
+            self.common.private_paths.store(Arc::new(config.private_paths));
+        }
+        let files = config.tenants.into_iter().filter(|file| only.is_none_or(|only| *only == file.id));
+        files
+            .map(|file| {
+                (file.id.clone(), self.open_tenant(&file.id).edit(|draft| draft.apply_file(file, force)))
+            })
+            .collect()
+    }
+
+    /// Brings budgets up to date with what the database knows. Call it once the principals are loaded, and then
+    /// every few seconds if other processes share the database.
+    pub async fn read_spend(&self) -> Result<(), toolyard_store::Error> {
+        let since = *self.spend_read.lock();
+        let (totals, mark) = self.common.store.all_spend(since).await?;
+        for spend in &totals {
+            if let Some(tenant) = TenantId::new(&spend.tenant).ok().and_then(|id| self.tenant(&id)) {
+                tenant.meters.learn(tenant.state().policy(), spend);
+            }
+        }
+        *self.spend_read.lock() = mark;
+        Ok(())
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.common.draining.is_cancelled()
+    }
+
+    /// Ends the streams that only wait for news, and returns when no call is in flight any more.
+    pub async fn drain(&self) {
+        self.common.draining.cancel();
+        loop {
+            let tenants = self.tenants();
+            // Nobody can bring the answers that these wait for.
+            tenants.iter().for_each(|tenant| tenant.waiting.sweep(None));
+            if tenants.iter().all(|tenant| tenant.calls_in_flight() == 0) {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Ends every connection and process, and ships the last records.
+    pub async fn stop(&self) {
+        let tenants = self.tenants();
+        join_all(tenants.iter().map(|tenant| tenant.close(true))).await;
+        let _ = tokio::time::timeout(SWEEP_EVERY, self.drain()).await;
+        if let Some(journal) = &self.common.journal
+            && let Err(cause) = journal.close().await
+        {
+            tracing::warn!("some records stay in the journal until the next start: {cause}");
+        }
+    }
+}
+
+async fn sweep(gateway: Weak<Gateway>) {
+    for round in 1u64.. {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(gateway) = gateway.upgrade() else { return };
+        gateway.tenants().iter().for_each(|tenant| tenant.sweep(round % 60 == 0));
+        gateway.common.shared_pools.sweep();
+    }
+}

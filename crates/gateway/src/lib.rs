@@ -1,0 +1,22 @@
+//! The path of a call, and everything that it stands on: tenants, catalogues, client sessions and limits.
+//!
+//! A front door asks the [`Gateway`] for an [`Access`], and with that either speaks [`mcp`], or calls [`list`] and
+//! [`call`] itself. Nothing here knows HTTP statuses or where configuration is stored.
+
+mod access;
+mod call;
+mod catalog;
+mod gateway;
+mod server;
+mod tenant;
+
+pub mod mcp;
+
+pub use access::{Access, Client, Door, View};
+pub use call::{
+    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, call,
+};
+pub use catalog::{Entry, Listed, list};
+pub use gateway::{Foundation, Gateway, Turned};
+pub use server::{Server, ServerStatus, Trouble};
+pub use tenant::{Changes, Draft, State, Tenant};

@@ -1,0 +1,61 @@
+//! The four list methods, a page at a time.
+
+use std::sync::Arc;
+
+use toolyard_policy::{Denial, Scope};
+use toolyard_upstream::ListKind;
+use toolyard_wire::{Era, Json, Object, RpcError, meta};
+
+use super::exchange::Outcome;
+use super::{code, complete, no_longer_valid, with_cache_hints};
+use crate::call::note_listing;
+use crate::catalog::{self, reachable};
+use crate::{Access, View};
+
+pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) -> Outcome {
+    let skipped = match params.present("cursor").filter(|cursor| cursor.text() != "\"\"") {
+        Some(cursor) => read_cursor(&access, kind, cursor)?,
+        None => 0,
+    };
+    if access.caller.scope != Scope::All && reachable(&access).map_err(no_longer_valid)?.is_empty() {
+        return Err(RpcError::invalid_request(format!(
+            "{}. {}",
+            Denial::OutOfScope,
+            Denial::OutOfScope.remedy()
+        )));
+    }
+    let started = jiff::Timestamp::now();
+    let listed = catalog::list(&access, kind).await.map_err(no_longer_valid)?;
+    if let Some(session) = access.client.session().filter(|_| access.client.era() == Era::Legacy) {
+        session.watcher().note_seen(&access, ListKind::ALL.map(|other| other == kind));
+    }
+    // Whoever takes the gateway for the server itself must learn that it is down, and not take it for empty.
+    if let Some((server, Err(trouble))) = listed.outcomes().next().filter(|_| access.view == View::Itself) {
+        return Err(RpcError::new(code::UNAVAILABLE, format!("Server `{}`: {trouble}", server.handle())));
+    }
+
+    let (era, page_size) = (access.client.era(), access.tenant.common.settings().limits.page_size.max(1));
+    let mut rest = listed.entries().skip(skipped);
+    let page: Vec<Json> = rest.by_ref().take(page_size).map(|entry| entry.json(era)).collect();
+    let mut result = Object::new().with(kind.member(), Json::array_of(&page));
+    if rest.next().is_some() {
+        let next = (skipped + page.len()) as u64;
+        result.set("nextCursor", access.seal(kind.method().as_bytes(), &next.to_le_bytes()));
+    }
+    if kind == ListKind::Tools && skipped == 0 {
+        note_listing(&access, started);
+        if access.view != View::Itself {
+            meta::edit(&mut result, |meta| meta.set("litellm.ai/server_outcomes", listed.outcomes_json()));
+        }
+    }
+    if era == Era::Modern {
+        result = with_cache_hints(result, listed.lifetime());
+    }
+    Ok(complete(&access, result))
+}
+
+fn read_cursor(access: &Access, kind: ListKind, cursor: &Json) -> Result<usize, RpcError> {
+    let opened = cursor.as_str().and_then(|cursor| access.unseal(kind.method().as_bytes(), &cursor));
+    let position = opened.and_then(|bytes| usize::try_from(u64::from_le_bytes(bytes.try_into().ok()?)).ok());
+    position.ok_or_else(|| RpcError::invalid_params("Invalid cursor: list again from the start, without one"))
+}

@@ -1,0 +1,291 @@
+//! A registered server at work: its settings, its connections and what it offers.
+
+mod build;
+mod lane;
+mod pool;
+mod status;
+mod trouble;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use toolyard_config::CallerInput;
+use toolyard_policy::ServerId;
+use toolyard_upstream::{ListKind, Listing, ServerInfo, State};
+use toolyard_wire::{ClientCapabilities, Json};
+
+pub(crate) use build::SharedPools;
+pub(crate) use lane::{Lane, Subscribed};
+pub use status::ServerStatus;
+pub use trouble::Trouble;
+
+use self::pool::{Pool, Want};
+use crate::catalog::{Namer, Offers};
+use crate::{Access, View};
+
+/// Distinct listings kept in their offered form. More than one is only needed where they vary by caller.
+const OFFERS_KEPT: usize = 32;
+/// All that a listing grants a server which has already kept one waiting.
+const STALLED_WAIT: Duration = Duration::from_millis(150);
+
+pub struct Server {
+    config: toolyard_config::Server,
+    pub(crate) handle: Arc<str>,
+    pub(crate) namer: Namer,
+    pool: Result<Arc<Pool>, Trouble>,
+    /// By the digest of the listing, the most recently used first.
+    offers: Mutex<Vec<Arc<Offers>>>,
+    /// For records: the scheme, host and port of its URL, and its prices as the operator wrote them.
+    pub(crate) origin: Option<String>,
+    pub(crate) cost_info: Option<Json>,
+}
+
+/// One of a server's lists as one caller's connection gave it.
+pub(crate) struct Catalogue {
+    pub(crate) offers: Arc<Offers>,
+    /// Until when the server lets it be cached.
+    pub(crate) expires: Option<Instant>,
+}
+
+/// Whether to hold on for a slow server, which only its own callers should have to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Full,
+    Bounded,
+}
+
+impl Server {
+    pub fn config(&self) -> &toolyard_config::Server {
+        &self.config
+    }
+
+    pub fn id(&self) -> &ServerId {
+        &self.config.rules.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.config.rules.name
+    }
+
+    /// The alias, or else the name.
+    pub fn handle(&self) -> &str {
+        &self.handle
+    }
+
+    /// Restarts every connection, and forgets past failures.
+    pub fn reconnect(&self) {
+        if let Ok(pool) = &self.pool {
+            pool.reconnect();
+        }
+        self.start();
+    }
+
+    /// Connects in the background and fetches the tools, unless the server waits for its first caller.
+    pub(crate) fn start(&self) {
+        let Ok(pool) = &self.pool else { return };
+        if pool.spec.registered.lazy {
+            return;
+        }
+        let Some(base) = pool.base().cloned() else { return };
+        base.connection.start();
+        let (pool, mut replaced) = (Arc::downgrade(pool), pool.on_drop());
+        tokio::spawn(async move {
+            // A server that is removed while it hangs in its handshake must not be kept alive by this task.
+            tokio::select! {
+                _ = base.list(ListKind::Tools) => {}
+                _ = replaced.changed() => return,
+            }
+            if let (Some(pool), Some(info)) = (pool.upgrade(), base.connection.info()) {
+                pool.learn_from_base(&info);
+            }
+        });
+    }
+
+    /// How a question names this server. Where its names are offered bare, so are its questions.
+    pub(crate) fn asker(&self, access: &Access) -> Option<&Arc<str>> {
+        (access.view != View::Itself && !self.namer.prefix().is_empty()).then_some(&self.handle)
+    }
+
+    fn want<'a>(&'a self, access: &'a Access) -> Result<(&'a Arc<Pool>, Want<'a>), Trouble> {
+        let pool = self.pool.as_ref().map_err(Trouble::clone)?;
+        let state = access.tenant.state();
+        let input = CallerInput {
+            headers: &access.headers,
+            sole_server: access.addresses_one_server(),
+            tenant: &access.caller.tenant,
+            user: state.user_of(&access.caller),
+        };
+        let config = self.config.connection_for(&input).map_err(Trouble::Credential)?;
+        Ok((pool, Want { access, config, asker: self.asker(access) }))
+    }
+
+    /// This caller's connection, ready for a request.
+    pub(crate) async fn connect(&self, access: &Access) -> Result<(Arc<Lane>, Arc<ServerInfo>), Trouble> {
+        let (pool, want) = self.want(access)?;
+        pool.connect(&want).await
+    }
+
+    /// This caller's connection, if it has one.
+    pub(crate) fn lane(&self, access: &Access) -> Result<Option<Arc<Lane>>, Trouble> {
+        let (pool, want) = self.want(access)?;
+        Ok(pool.existing(&want))
+    }
+
+    /// The list as it was last seen on this caller's connection.
+    pub(crate) fn known(&self, access: &Access, kind: ListKind) -> Result<Option<Catalogue>, Trouble> {
+        let listing = self.lane(access)?.and_then(|lane| lane.connection.listed(kind));
+        Ok(listing.map(|listing| self.catalogue(kind, &listing)))
+    }
+
+    /// The list as it is now. While the server is slow or briefly away, the last one seen stands in.
+    pub(crate) async fn current(
+        self: &Arc<Server>,
+        access: &Arc<Access>,
+        kind: ListKind,
+        patience: Patience,
+    ) -> Result<Catalogue, Trouble> {
+        let fetched = match patience {
+            Patience::Full => self.fetch(access, kind).await,
+            Patience::Bounded => self.fetch_in_time(access, kind).await,
+        };
+        let trouble = match fetched {
+            Ok(listing) => return Ok(self.catalogue(kind, &listing)),
+            Err(trouble) => trouble,
+        };
+        let lane = self.lane(access)?;
+        let standing_in = lane.as_ref().filter(|lane| !is_given_up(lane) && trouble.may_pass());
+        if let Some(listing) = standing_in.and_then(|lane| lane.connection.listed(kind)) {
+            return Ok(Catalogue { expires: None, ..self.catalogue(kind, &listing) });
+        }
+        if let Ok(pool) = &self.pool {
+            pool.pace.missed.store(true, Relaxed);
+        }
+        let cause =
+            lane.filter(|_| matches!(trouble, Trouble::Slow)).and_then(|lane| lane.connection.status().error);
+        Err(cause.map_or(trouble, Trouble::Upstream))
+    }
+
+    async fn fetch(&self, access: &Access, kind: ListKind) -> Result<Arc<Listing>, Trouble> {
+        let (pool, want) = self.want(access)?;
+        let listing = match pool.for_listing(&want).await?.list(kind).await {
+            Err(error) if error.kind() == toolyard_upstream::ErrorKind::EraRefused => {
+                pool.connect(&want).await?.0.list(kind).await?
+            }
+            listed => listed?,
+        };
+        Ok(listing)
+    }
+
+    async fn fetch_in_time(
+        self: &Arc<Server>,
+        access: &Arc<Access>,
+        kind: ListKind,
+    ) -> Result<Arc<Listing>, Trouble> {
+        let pool = self.pool.as_ref().map_err(Trouble::clone)?;
+        let stalled = pool.pace.stalled.load(Relaxed);
+        let wait = access.tenant.common.settings().limits.listing_wait;
+        let wait = if stalled { wait.min(STALLED_WAIT) } else { wait };
+        let started = Instant::now();
+        if let Ok(fetched) = tokio::time::timeout(wait, self.fetch(access, kind)).await {
+            // A slow failure cost this listing as much as no answer would have.
+            let wasted = fetched.is_err() && (stalled || started.elapsed() > STALLED_WAIT);
+            if fetched.is_ok() || wasted {
+                pool.pace.stalled.store(wasted, Relaxed);
+            }
+            return fetched;
+        }
+        pool.pace.stalled.store(true, Relaxed);
+        if !pool.pace.catching_up.swap(true, Relaxed) {
+            tokio::spawn(self.clone().catch_up(pool.clone(), access.clone(), kind));
+        }
+        Err(Trouble::Slow)
+    }
+
+    /// Finishes a fetch that a listing gave up on, so that clients hear of the late server.
+    async fn catch_up(self: Arc<Server>, pool: Arc<Pool>, access: Arc<Access>, kind: ListKind) {
+        let mut changes = access.tenant.changes();
+        let removed = async {
+            while access.tenant.state().server_by_id(self.id()).is_some_and(|now| now.shares_pool_with(&self))
+            {
+                let _ = changes.changed().await;
+            }
+        };
+        tokio::select! {
+            fetched = self.fetch(&access, kind) => pool.pace.stalled.store(fetched.is_err(), Relaxed),
+            () = removed => {}
+        }
+        pool.pace.catching_up.store(false, Relaxed);
+        pool.wake_audience();
+    }
+
+    fn catalogue(&self, kind: ListKind, listing: &Listing) -> Catalogue {
+        let mut kept = self.offers.lock();
+        match kept.iter().position(|offers| offers.is_of(kind, listing)) {
+            Some(at) => kept[..=at].rotate_right(1),
+            None => {
+                kept.truncate(OFFERS_KEPT - 1);
+                kept.insert(0, Arc::new(Offers::new(self, kind, listing)));
+            }
+        }
+        Catalogue { offers: kept[0].clone(), expires: listing.expires }
+    }
+
+    /// Whether a listing has gone out without this server.
+    pub(crate) fn was_missed(&self) -> bool {
+        self.pool.as_ref().is_ok_and(|pool| pool.pace.missed.load(Relaxed))
+    }
+
+    /// What the server said of itself, waiting until `deadline` if it is just starting.
+    pub(crate) async fn introduction(
+        &self,
+        access: &Access,
+        wait: Duration,
+        sole: bool,
+    ) -> Option<Arc<ServerInfo>> {
+        let (pool, want) = self.want(access).ok()?;
+        let base = pool.base().filter(|base| base.config == want.config);
+        let known = pool.existing(&want).iter().chain(base).find_map(|lane| lane.connection.info());
+        if known.is_some() || pool.pace.stalled.load(Relaxed) {
+            return known;
+        }
+        if sole {
+            let connected = tokio::time::timeout(wait, pool.connect(&want)).await;
+            pool.pace.stalled.store(connected.is_err(), Relaxed);
+            return connected.ok()?.ok().map(|(_, info)| info);
+        }
+        let starting = base.filter(|base| !base.config.lazy && base.connection.status().error.is_none())?;
+        tokio::time::timeout_at((pool.created + wait).into(), starting.connection.ready()).await.ok()?.ok()
+    }
+
+    pub(crate) fn is_lazy(&self) -> bool {
+        self.config.connection.as_ref().is_ok_and(|connection| connection.lazy)
+    }
+
+    pub(crate) fn withheld(&self) -> ClientCapabilities {
+        self.pool.as_ref().map(|pool| pool.spec.withheld).unwrap_or_default()
+    }
+
+    pub(crate) fn shares_pool_with(&self, other: &Server) -> bool {
+        matches!((&self.pool, &other.pool), (Ok(own), Ok(other)) if Arc::ptr_eq(own, other))
+    }
+
+    pub(crate) fn sweep(&self, idle: Duration) {
+        if let Ok(pool) = &self.pool {
+            pool.sweep(idle);
+        }
+    }
+
+    /// Ends every connection now, unless another tenant shares them and `even_shared` is false.
+    pub(crate) async fn close(&self, even_shared: bool) {
+        if let Some(pool) = self.pool.as_ref().ok().filter(|pool| even_shared || !pool.is_shared()) {
+            pool.close().await;
+        }
+    }
+}
+
+/// The supervisor has stopped trying, for now or for good, so the server's tools are no longer offered.
+pub(crate) fn is_given_up(lane: &Lane) -> bool {
+    matches!(lane.connection.status().state, State::Parked | State::Failed | State::Closed)
+}

@@ -1,0 +1,342 @@
+//! All connections of one server, and which of them serves a given caller.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use toolyard_config::Isolation;
+use toolyard_upstream::{
+    ErrorKind, Host, Options, Protocol, SchemaCache, ServerConfig, ServerInfo, Transport,
+};
+use toolyard_wire::{ClientCapabilities as Capabilities, Era};
+
+use super::Trouble;
+use super::lane::{Audience, Lane, Opener};
+use crate::Access;
+use crate::access::Identity;
+
+/// Connections to one server. Past it, the one that has been idle longest makes room.
+const MOST_LANES: usize = 10_000;
+/// How long a server that refused the modern era is not asked again.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(3600);
+/// The same, for one that only failed to answer in it while it answers in the other.
+const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+
+/// What a connection for several clients declares. Roots are one client's, so they are left out.
+const SHARED: Capabilities = Capabilities::SAMPLING
+    .with(Capabilities::SAMPLING_TOOLS)
+    .with(Capabilities::ELICITATION_FORM)
+    .with(Capabilities::ELICITATION_URL)
+    .with(Capabilities::APPS);
+
+/// Everything that a pool depends on. A server whose edit leaves this equal keeps its connections.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct PoolSpec {
+    pub(crate) name: Arc<str>,
+    pub(crate) registered: Arc<ServerConfig>,
+    /// How a caller who brings no credential connects; `None` if each must bring one.
+    pub(crate) base: Option<Arc<ServerConfig>>,
+    pub(crate) isolation: Option<Isolation>,
+    /// What the operator does not let this server ask of clients.
+    pub(crate) withheld: Capabilities,
+}
+
+pub(crate) struct Pool {
+    pub(crate) spec: PoolSpec,
+    pub(crate) host: Host,
+    pub(crate) created: Instant,
+    schema_cache: Option<Arc<dyn SchemaCache>>,
+    slots: Option<Arc<Semaphore>>,
+    audience: Audience,
+    /// The shared connection under the server's own credential, kept out of the map since most calls use it.
+    base: OnceLock<Arc<Lane>>,
+    lanes: Mutex<Lanes>,
+    /// The server issues session ids.
+    stateful: AtomicBool,
+    pub(crate) pace: Pace,
+    alive: watch::Sender<()>,
+}
+
+/// What listings have learnt about waiting for this server.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// A listing gave up on it, so later ones do not wait until it has answered.
+    pub(crate) stalled: AtomicBool,
+    /// A fetch goes on in the background.
+    pub(crate) catching_up: AtomicBool,
+    /// Some listing went out without it, so the arrival of its catalogue is news.
+    pub(crate) missed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Lanes {
+    open: HashMap<LaneKey, Arc<Lane>>,
+    /// Until then, modern callers use the same connections as legacy ones.
+    skip_modern_until: Option<Instant>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    /// Set where the caller's credential or headers make the connection its own.
+    config: Option<Arc<ServerConfig>>,
+    holder: Holder,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Holder {
+    Everyone,
+    /// Modern HTTP has no sessions, so there is nothing to isolate.
+    ModernCallers,
+    Key(Identity),
+    Client(Identity, Option<u128>, Capabilities),
+}
+
+/// A caller, with the settings under which it reaches this server.
+pub(crate) struct Want<'a> {
+    pub(crate) access: &'a Access,
+    pub(crate) config: Arc<ServerConfig>,
+    pub(crate) asker: Option<&'a Arc<str>>,
+}
+
+impl LaneKey {
+    const BASE: LaneKey = LaneKey { config: None, holder: Holder::Everyone };
+
+    fn is_base(&self) -> bool {
+        self.config.is_none() && matches!(self.holder, Holder::Everyone)
+    }
+}
+
+impl Pool {
+    pub(crate) fn new(spec: PoolSpec, host: Host, schema_cache: Option<Arc<dyn SchemaCache>>) -> Arc<Pool> {
+        let permits = spec.registered.max_concurrent_requests.map(|n| n.get().min(Semaphore::MAX_PERMITS));
+        Arc::new(Pool {
+            slots: permits.map(|permits| Arc::new(Semaphore::new(permits))),
+            spec,
+            host,
+            created: Instant::now(),
+            schema_cache,
+            audience: Audience::default(),
+            base: OnceLock::new(),
+            lanes: Mutex::default(),
+            stateful: AtomicBool::new(false),
+            pace: Pace::default(),
+            alive: watch::Sender::default(),
+        })
+    }
+
+    pub(crate) fn report_to(&self, tenant: &watch::Sender<()>) {
+        let mut audience = self.audience.lock();
+        if !audience.iter().any(|known| known.same_channel(tenant)) {
+            audience.push(tenant.clone());
+        }
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.audience.lock().len() > 1
+    }
+
+    /// Wakes when the pool is dropped.
+    pub(crate) fn on_drop(&self) -> watch::Receiver<()> {
+        self.alive.subscribe()
+    }
+
+    pub(crate) fn wake_audience(&self) {
+        self.audience.lock().iter().for_each(|tenant| tenant.send_replace(()));
+    }
+
+    /// The connection that needs no caller. A server whose connections are all private has none.
+    pub(crate) fn base(&self) -> Option<&Arc<Lane>> {
+        let private = matches!(self.spec.isolation, Some(Isolation::PerKey | Isolation::PerClient));
+        let config = self.spec.base.as_ref().filter(|_| !private)?;
+        Some(
+            self.base
+                .get_or_init(|| Lane::new(config.clone(), self.options(SHARED), self.audience.clone(), None)),
+        )
+    }
+
+    /// The connections so far, the base first. `true` marks those under the server's own credential.
+    pub(crate) fn lanes(&self) -> Vec<(Arc<Lane>, bool)> {
+        let base = self.base.get().map(|lane| (lane.clone(), true));
+        let lanes = self.lanes.lock();
+        base.into_iter()
+            .chain(lanes.open.iter().map(|(key, lane)| (lane.clone(), key.config.is_none())))
+            .collect()
+    }
+
+    /// The caller's connection, if it has one already.
+    pub(crate) fn existing(&self, want: &Want<'_>) -> Option<Arc<Lane>> {
+        self.get(&self.key(want))
+    }
+
+    pub(crate) fn get(&self, key: &LaneKey) -> Option<Arc<Lane>> {
+        if key.is_base() { self.base().cloned() } else { self.lanes.lock().open.get(key).cloned() }
+    }
+
+    /// The connection whose catalogue this caller sees. It is only opened if it is not yet known which that is.
+    pub(crate) async fn for_listing(&self, want: &Want<'_>) -> Result<Arc<Lane>, Trouble> {
+        let key = self.key(want);
+        let lane = self.lane(&key, want)?;
+        if let Some(info) = lane.connection.info() {
+            self.learn(&key, &info);
+            let settled = self.key(want);
+            return if settled == key { Ok(lane) } else { self.lane(&settled, want) };
+        }
+        Ok(self.connect(want).await?.0)
+    }
+
+    /// The caller's connection, ready for a request.
+    pub(crate) async fn connect(&self, want: &Want<'_>) -> Result<(Arc<Lane>, Arc<ServerInfo>), Trouble> {
+        // Each turn but the last learns something that moves the caller: a refused era, or that sessions exist.
+        loop {
+            let key = self.key(want);
+            let lane = self.lane(&key, want)?;
+            match lane.connection.ready().await {
+                Ok(info) if self.learn(&key, &info) && self.key(want) != key => {}
+                Ok(info) => return Ok((lane, info)),
+                Err(error) if key.holder != Holder::ModernCallers || !self.chooses_era() => {
+                    return Err(error.into());
+                }
+                Err(error) if error.kind() == ErrorKind::EraRefused => self.skip_modern(&key, REFUSAL_MEMORY),
+                Err(_) if lane.connection.info().is_none() && self.base_has_answered() => {
+                    self.skip_modern(&key, FAILURE_MEMORY);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Notes whether the server keeps sessions, and returns true if it does.
+    pub(crate) fn learn(&self, key: &LaneKey, info: &ServerInfo) -> bool {
+        let stateful = info.stateful && key.holder == Holder::Everyone;
+        if stateful {
+            self.stateful.store(true, Relaxed);
+        }
+        stateful
+    }
+
+    pub(crate) fn learn_from_base(&self, info: &ServerInfo) {
+        self.learn(&LaneKey::BASE, info);
+    }
+
+    fn chooses_era(&self) -> bool {
+        let config = &self.spec.registered;
+        config.protocol == Protocol::Auto && config.transport.name() == "http"
+    }
+
+    fn base_has_answered(&self) -> bool {
+        self.base.get().is_some_and(|base| base.connection.info().is_some())
+    }
+
+    fn skip_modern(&self, key: &LaneKey, span: Duration) {
+        let mut lanes = self.lanes.lock();
+        lanes.skip_modern_until = Some(Instant::now() + span);
+        lanes.open.remove(key);
+    }
+
+    fn key(&self, want: &Want<'_>) -> LaneKey {
+        let Want { access, config, .. } = want;
+        let own = self.spec.base.as_ref().is_some_and(|base| Arc::ptr_eq(base, config) || base == config);
+        let modern = access.client.era() == Era::Modern
+            && self.chooses_era()
+            && self.lanes.lock().skip_modern_until.is_none_or(|until| until < Instant::now());
+        let by_default = if self.stateful.load(Relaxed) { Isolation::PerClient } else { Isolation::Shared };
+        let holder = match self.spec.isolation.unwrap_or(by_default) {
+            _ if modern => Holder::ModernCallers,
+            Isolation::PerKey => Holder::Key(access.identity()),
+            Isolation::PerClient => {
+                let session = access.client.session().map(|session| session.id());
+                Holder::Client(access.identity(), session, access.client.capabilities)
+            }
+            _ => Holder::Everyone,
+        };
+        LaneKey { config: (!own).then(|| config.clone()), holder }
+    }
+
+    fn lane(&self, key: &LaneKey, want: &Want<'_>) -> Result<Arc<Lane>, Trouble> {
+        if let Some(base) = self.base().filter(|_| key.is_base()) {
+            return Ok(base.clone());
+        }
+        let mut lanes = self.lanes.lock();
+        if let Some(lane) = lanes.open.get(key) {
+            lane.touch();
+            return Ok(lane.clone());
+        }
+        if lanes.open.len() >= MOST_LANES {
+            let idle = lanes.open.iter().filter_map(|(key, lane)| Some((lane.idle_for()?, key)));
+            let longest = idle.max_by_key(|(idle, _)| *idle).ok_or(Trouble::Crowded)?.1.clone();
+            lanes.open.remove(&longest);
+        }
+        let lane = self.open(key, want);
+        lanes.open.insert(key.clone(), lane.clone());
+        Ok(lane)
+    }
+
+    fn open(&self, key: &LaneKey, want: &Want<'_>) -> Arc<Lane> {
+        let client = &want.access.client;
+        let all_but_roots =
+            client.capabilities.without(Capabilities::ROOTS.with(Capabilities::ROOTS_LIST_CHANGED));
+        let mut options = self.options(match key.holder {
+            Holder::Everyone | Holder::ModernCallers => SHARED,
+            Holder::Key(_) => SHARED.with(client.capabilities.without(all_but_roots)),
+            Holder::Client(..) => client.capabilities,
+        });
+        options.exclusive = matches!(key.holder, Holder::Client(..));
+        if key.holder == Holder::ModernCallers {
+            options.protocol = Some(Protocol::Modern);
+        }
+        let private = matches!(key.holder, Holder::Key(_) | Holder::Client(..));
+        let opener = client.session().filter(|_| private).map(|session| Opener {
+            session: Arc::downgrade(session),
+            alone: options.exclusive,
+            asker: want.asker.cloned(),
+        });
+        let lane = Lane::new(want.config.clone(), options, self.audience.clone(), opener);
+        if let Some(session) = client.session().filter(|_| private) {
+            session.note_private(&lane);
+        }
+        lane
+    }
+
+    fn options(&self, capabilities: Capabilities) -> Options {
+        let mut options = Options::new(self.spec.name.clone());
+        options.host = self.host.clone();
+        options.capabilities = capabilities.without(self.spec.withheld);
+        options.schema_cache = self.schema_cache.clone();
+        options.slots = self.slots.clone();
+        options
+    }
+
+    /// Lets go of private connections that have been idle for `limit`, or whose session has ended.
+    pub(crate) fn sweep(&self, limit: Duration) {
+        let is_process = matches!(self.spec.registered.transport, Transport::Stdio(_));
+        let expired = |key: &LaneKey, lane: &mut Arc<Lane>| {
+            let idle = lane.idle_for().is_some_and(|idle| idle >= limit);
+            match (&key.holder, lane.sole_session()) {
+                (Holder::Client(_, Some(_), _), None) => true,
+                // An HTTP session costs nothing here and holds the client's state, so it lasts as long as theirs.
+                (_, Some(session)) => session.has_ended() || (idle && is_process && !session.is_listening()),
+                // Changes are heard through it for as long as the server is registered.
+                (Holder::ModernCallers, _) if key.config.is_none() => false,
+                _ => idle,
+            }
+        };
+        let released: Vec<_> = self.lanes.lock().open.extract_if(expired).collect();
+        drop(released);
+    }
+
+    /// Starts afresh, forgetting what was learnt about the server.
+    pub(crate) fn reconnect(&self) {
+        self.lanes.lock().skip_modern_until = None;
+        self.pace.stalled.store(false, Relaxed);
+        self.lanes().iter().for_each(|(lane, _)| lane.connection.reconnect());
+    }
+
+    pub(crate) async fn close(&self) {
+        let lanes = self.lanes();
+        join_all(lanes.iter().map(|(lane, _)| lane.connection.close())).await;
+    }
+}

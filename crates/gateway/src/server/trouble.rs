@@ -1,0 +1,50 @@
+//! Why one server could not be used.
+
+use toolyard_config::MissingCredential;
+use toolyard_upstream::{Error, ErrorKind};
+
+/// The text completes "Server NAME: …", and holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Trouble {
+    #[error("it is disabled; an admin can enable it")]
+    Disabled,
+    #[error("it cannot start: {0}")]
+    Misconfigured(String),
+    #[error("{0}")]
+    Credential(MissingCredential),
+    #[error("{0}{remedy}", remedy = .0.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default())]
+    Upstream(#[from] Error),
+    #[error("it has not answered yet; try again shortly")]
+    Slow,
+    #[error("all of its connections are busy; try again shortly")]
+    Crowded,
+}
+
+impl Trouble {
+    /// The word for it in LiteLLM's `server_outcomes`.
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Trouble::Slow => "timeout",
+            Trouble::Upstream(error) => match error.kind() {
+                ErrorKind::Timeout => "timeout",
+                ErrorKind::Unauthorized => "auth_required",
+                ErrorKind::Unavailable | ErrorKind::Lost | ErrorKind::Closed => "unreachable",
+                _ => "internal",
+            },
+            _ => "internal",
+        }
+    }
+
+    pub fn http_status(&self) -> Option<u16> {
+        match self {
+            Trouble::Upstream(error) => error.http_status(),
+            _ => None,
+        }
+    }
+
+    /// Whether waiting may end it, so that what the server last offered is still worth showing.
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self.outcome(), "timeout" | "unreachable")
+    }
+}

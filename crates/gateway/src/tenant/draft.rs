@@ -1,0 +1,183 @@
+//! The next state of a tenant, while it is being edited.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+use toolyard_config::Quotas;
+use toolyard_policy::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, Toolset};
+
+use super::{State, Tenant};
+use crate::Server;
+
+pub struct Draft<'a> {
+    tenant: &'a Tenant,
+    pub(super) state: State,
+    /// For the keyring: hashes that the tenant may have gained or lost.
+    pub(super) keys: Vec<KeyHash>,
+    /// Servers with connections that have not been started.
+    pub(super) added: Vec<Arc<Server>>,
+}
+
+/// What reading a tenant's file again did to its servers, by name.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Changes {
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub restarted: Vec<String>,
+    /// Their settings changed, and their connections stayed.
+    pub updated: Vec<String>,
+    pub unchanged: Vec<String>,
+    /// The tenant's file is broken, so nothing was changed.
+    pub fault: Option<String>,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(tenant: &'a Tenant) -> Draft<'a> {
+        Draft { tenant, state: State::clone(&tenant.state()), keys: Vec::new(), added: Vec::new() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Adds a server, or replaces the one with its id. Connections that the change does not touch stay.
+    pub fn put_server(&mut self, config: toolyard_config::Server) -> Arc<Server> {
+        self.replace_server(config, false)
+    }
+
+    fn replace_server(&mut self, config: toolyard_config::Server, afresh: bool) -> Arc<Server> {
+        let previous = self.remove_server(&config.rules.id).filter(|_| !afresh);
+        let server =
+            Server::new(self.tenant, config, self.state.naming(), self.state.suspended, previous.as_ref());
+        if !previous.is_some_and(|previous| previous.shares_pool_with(&server)) {
+            self.added.push(server.clone());
+        }
+        self.state.policy.put_server(server.config().rules.clone());
+        self.state.servers.insert(server.id().clone(), server.clone());
+        for stem in server.namer.stems().filter(|_| server.config().enabled) {
+            self.state.by_stem.entry(stem.into()).or_default().push_back(server.clone());
+        }
+        server
+    }
+
+    pub fn remove_server(&mut self, id: &ServerId) -> Option<Arc<Server>> {
+        let server = self.state.servers.remove(id)?;
+        self.state.policy.remove_server(id);
+        for stem in server.namer.stems() {
+            let Some(alike) = self.state.by_stem.get_mut(stem) else { continue };
+            alike.retain(|other| other.id() != id);
+            if alike.is_empty() {
+                self.state.by_stem.remove(stem);
+            }
+        }
+        Some(server)
+    }
+
+    pub fn put_principal(&mut self, principal: impl Into<Arc<Principal>>) {
+        let principal = principal.into();
+        if let Some(previous) = self.state.policy.principal(&principal.id) {
+            self.keys.extend(previous.key_hashes());
+        }
+        self.keys.extend(principal.key_hashes());
+        self.state.policy.put_principal(principal);
+    }
+
+    pub fn remove_principal(&mut self, id: &PrincipalId) -> Option<Arc<Principal>> {
+        let principal = self.state.policy.remove_principal(id)?;
+        self.keys.extend(principal.key_hashes());
+        Some(principal)
+    }
+
+    pub fn put_toolset(&mut self, toolset: Toolset) {
+        self.state.policy.put_toolset(toolset);
+    }
+
+    pub fn remove_toolset(&mut self, id: &str) {
+        self.state.policy.remove_toolset(id);
+    }
+
+    pub fn put_access_group(&mut self, group: AccessGroup) {
+        self.state.policy.put_access_group(group);
+    }
+
+    pub fn remove_access_group(&mut self, id: &str) {
+        self.state.policy.remove_access_group(id);
+    }
+
+    /// Quotas that stand in for the file's.
+    pub fn set_quotas(&mut self, quotas: Option<Quotas>) {
+        self.state.stored_quotas = quotas;
+    }
+
+    /// A suspended tenant keeps its data. Its keys are refused, and its sessions and connections end.
+    pub fn set_suspended(&mut self, suspended: bool) {
+        if std::mem::replace(&mut self.state.suspended, suspended) != suspended {
+            self.rebuild_servers(|_| true);
+        }
+    }
+
+    fn rebuild_servers(&mut self, wanted: impl Fn(&Server) -> bool) {
+        let configs: Vec<_> = self
+            .state
+            .servers()
+            .filter(|server| wanted(server))
+            .map(|server| server.config().clone())
+            .collect();
+        configs.into_iter().for_each(|config| drop(self.put_server(config)));
+    }
+
+    /// Replaces what came from the file, and restarts only what that changes, or all of it if `force`.
+    pub fn apply_file(&mut self, mut file: toolyard_config::Tenant, force: bool) -> Changes {
+        let mut changes = Changes { fault: file.fault.clone(), ..Changes::default() };
+        self.state.in_file = true;
+        if file.fault.is_some() {
+            Arc::make_mut(&mut self.state.profile).fault = file.fault;
+            return changes;
+        }
+        let (servers, keys) = (std::mem::take(&mut file.servers), std::mem::take(&mut file.keys));
+        let renamed = file.naming != *self.state.naming();
+        self.state.policy.set_rules(file.rules.clone());
+        self.state.profile = Arc::new(file);
+
+        let ids: Arc<[PrincipalId]> = keys.iter().map(|key| key.id.clone()).collect();
+        for id in std::mem::replace(&mut self.state.file_keys, ids).iter() {
+            if self.state.policy.principal(id).is_some_and(|key| key.from_file) {
+                self.remove_principal(id);
+            }
+        }
+        keys.into_iter().for_each(|key| self.put_principal(key));
+
+        let ids: Arc<[ServerId]> = servers.iter().map(|server| server.rules.id.clone()).collect();
+        let kept: HashSet<&ServerId> = ids.iter().collect();
+        let earlier = std::mem::replace(&mut self.state.file_servers, ids.clone());
+        let gone = earlier.iter().filter(|id| !kept.contains(id)).filter_map(|id| self.remove_server(id));
+        changes.removed = gone.map(|server| server.name().to_owned()).collect();
+        for config in servers {
+            let previous = self.state.servers.get(&config.rules.id).cloned();
+            let server = self.replace_server(config, force);
+            // A server's id is made from its URL, so under a new URL the same name comes back with another id.
+            let came_back = changes.removed.extract_if(.., |name| name == server.name()).count() > 0;
+            let list = match previous {
+                None if came_back => &mut changes.restarted,
+                None => &mut changes.added,
+                Some(previous) if Arc::ptr_eq(&previous, &server) => &mut changes.unchanged,
+                Some(previous) if previous.shares_pool_with(&server) => &mut changes.updated,
+                Some(_) => &mut changes.restarted,
+            };
+            list.push(server.name().to_owned());
+        }
+        if renamed {
+            self.rebuild_servers(|server| !server.config().from_file);
+        }
+        changes
+    }
+
+    /// Removes everything, so that no caller who was let in earlier can do anything more.
+    pub(super) fn clear(&mut self) {
+        let principals = self.state.policy.principals();
+        self.keys.extend(principals.flat_map(|principal| principal.key_hashes()));
+        self.state = State::new(toolyard_config::Tenant::clone(&self.state.profile));
+    }
+}

@@ -1,0 +1,152 @@
+//! A tenant: the owner of servers, keys, sessions and counters. Nothing in one is reachable from another.
+
+mod draft;
+mod state;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
+use std::time::Instant;
+
+use arc_swap::{ArcSwap, Guard};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use toolyard_policy::TenantId;
+use toolyard_upstream::{FolderCache, Host, HostOptions, SchemaCache};
+
+pub use draft::{Changes, Draft};
+pub use state::State;
+
+use crate::call::Meters;
+use crate::catalog::Links;
+use crate::gateway::Common;
+use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
+
+pub struct Tenant {
+    id: TenantId,
+    state: ArcSwap<State>,
+    version: AtomicU64,
+    editing: Mutex<()>,
+    pub(crate) common: Arc<Common>,
+    /// Its logs, its schema cache and the home of its processes.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) host: Host,
+    pub(crate) schema_cache: Option<Arc<dyn SchemaCache>>,
+    /// Fires whenever some caller's catalogue may have changed.
+    pub(crate) changed: watch::Sender<()>,
+    /// Ends the streams that only wait for news.
+    pub(crate) draining: CancellationToken,
+    pub(crate) sessions: Sessions,
+    pub(crate) duplexes: Duplexes,
+    pub(crate) seats: Seats,
+    pub(crate) waiting: Waiting,
+    pub(crate) links: Links,
+    pub(crate) meters: Meters,
+}
+
+impl Tenant {
+    pub(crate) fn new(id: TenantId, common: Arc<Common>) -> Arc<Tenant> {
+        let folder = common.folder.as_ref().map(|data| data.join("tenants").join(id.as_str()));
+        let state = State::new(toolyard_config::Tenant::new(id.clone(), &common.settings()));
+        let mut options = HostOptions::default();
+        options.log_dir = folder.as_ref().map(|folder| folder.join("logs"));
+        options.max_processes = state.quotas().processes;
+        options.osv = common.osv.clone();
+        let cache = folder.as_ref().map(|folder| FolderCache::new(folder.join("schemas")));
+        Arc::new(Tenant {
+            id,
+            state: ArcSwap::from_pointee(state),
+            version: AtomicU64::new(0),
+            editing: Mutex::new(()),
+            folder,
+            host: Host::new(options),
+            schema_cache: cache.map(|cache| Arc::new(cache) as _),
+            changed: watch::Sender::new(()),
+            draining: common.draining.child_token(),
+            common,
+            sessions: Sessions::default(),
+            duplexes: Duplexes::default(),
+            seats: Seats::default(),
+            waiting: Waiting::default(),
+            links: Links::default(),
+            meters: Meters::default(),
+        })
+    }
+
+    pub fn id(&self) -> &TenantId {
+        &self.id
+    }
+
+    /// Everything that is configured, as of now. Do not hold it across a wait: use [`Tenant::full_state`].
+    pub fn state(&self) -> Guard<Arc<State>> {
+        self.state.load()
+    }
+
+    pub fn full_state(&self) -> Arc<State> {
+        self.state.load_full()
+    }
+
+    /// Rises with every edit.
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Acquire)
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Changes what is configured, all at once. On return the change holds for every request, and the servers
+    /// that it added are starting. A call in flight finishes on the connection that it has.
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+        let _turn = self.editing.lock();
+        let mut draft = Draft::new(self);
+        let outcome = change(&mut draft);
+        let Draft { state, keys, added, .. } = draft;
+        self.host.set_max_processes(state.quotas().processes);
+        let keys: Vec<_> = keys.into_iter().map(|hash| (hash, state.policy().knows_key(&hash))).collect();
+        let is_suspended = state.is_suspended();
+        self.state.store(Arc::new(state));
+        self.version.fetch_add(1, Release);
+        self.common.keyring.update(&self.id, &keys);
+        if is_suspended {
+            self.sessions.end_all();
+            self.waiting.sweep(None);
+        } else {
+            added.iter().for_each(|server| server.start());
+        }
+        self.changed.send_replace(());
+        outcome
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.meters.in_flight()
+    }
+
+    pub fn processes(&self) -> usize {
+        self.host.processes()
+    }
+
+    /// Lets go of whatever has been idle, or has waited, for too long.
+    pub(crate) fn sweep(self: &Arc<Tenant>, thoroughly: bool) {
+        let (settings, state) = (self.common.settings(), self.state());
+        self.sessions.sweep(self, settings.limits.session_idle);
+        self.waiting.sweep(Some(Instant::now()));
+        state.servers().for_each(|server| server.sweep(settings.limits.private_idle));
+        if thoroughly {
+            self.meters.sweep(state.policy());
+        }
+    }
+
+    /// Ends its sessions and connections, and withdraws its keys. Connections that another tenant shares stay,
+    /// unless `even_shared`.
+    pub(crate) async fn close(&self, even_shared: bool) {
+        let servers: Vec<_> = self.state().servers().cloned().collect();
+        self.draining.cancel();
+        self.edit(|draft| draft.clear());
+        join_all(servers.iter().map(|server| server.close(even_shared))).await;
+        self.sessions.end_all();
+        self.waiting.sweep(None);
+    }
+}

@@ -1,0 +1,112 @@
+//! What is configured for one tenant at one moment. It is never changed, only replaced, and shares most of its
+//! memory with the next one.
+
+use std::sync::Arc;
+
+use toolyard_config::{Agent, Naming, Quotas, ToolSearch};
+use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
+
+use crate::Server;
+use crate::catalog::Namer;
+
+#[derive(Clone)]
+pub struct State {
+    pub(super) policy: Snapshot,
+    pub(super) servers: imbl::HashMap<ServerId, Arc<Server>>,
+    /// The enabled servers, by how their names begin.
+    pub(super) by_stem: imbl::HashMap<Box<str>, imbl::Vector<Arc<Server>>>,
+    /// The tenant's section of the file, without its servers and keys.
+    pub(super) profile: Arc<toolyard_config::Tenant>,
+    /// What the file defined, in its order, so that a reload can tell what is gone.
+    pub(super) file_servers: Arc<[ServerId]>,
+    pub(super) file_keys: Arc<[PrincipalId]>,
+    pub(super) in_file: bool,
+    pub(super) stored_quotas: Option<Quotas>,
+    pub(super) suspended: bool,
+}
+
+impl State {
+    pub(super) fn new(profile: toolyard_config::Tenant) -> State {
+        let mut policy = Snapshot::new();
+        policy.set_rules(profile.rules.clone());
+        State {
+            policy,
+            servers: imbl::HashMap::new(),
+            by_stem: imbl::HashMap::new(),
+            profile: Arc::new(profile),
+            file_servers: Arc::default(),
+            file_keys: Arc::default(),
+            in_file: false,
+            stored_quotas: None,
+            suspended: false,
+        }
+    }
+
+    pub fn policy(&self) -> &Snapshot {
+        &self.policy
+    }
+
+    /// By id, alias or name.
+    pub fn server(&self, word: &str) -> Option<&Arc<Server>> {
+        self.servers.get(&self.policy.find_server(word)?.id)
+    }
+
+    pub fn server_by_id(&self, id: &ServerId) -> Option<&Arc<Server>> {
+        self.servers.get(id)
+    }
+
+    /// In no particular order.
+    pub fn servers(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.servers.values()
+    }
+
+    /// Those of the file in its order, then the others by name.
+    pub fn servers_in_order(&self) -> Vec<&Arc<Server>> {
+        let mut stored: Vec<_> = self.servers().filter(|server| !server.config().from_file).collect();
+        stored.sort_by_key(|server| server.name());
+        let from_file = self.file_servers.iter().filter_map(|id| self.servers.get(id));
+        from_file.filter(|server| server.config().from_file).chain(stored).collect()
+    }
+
+    /// The servers whose names `name` could be one of. One may come twice.
+    pub(crate) fn servers_fitting<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Arc<Server>> {
+        Namer::possible_stems(name, self.naming().max_length)
+            .filter_map(|stem| self.by_stem.get(stem))
+            .flatten()
+    }
+
+    pub(crate) fn user_of<'a>(&'a self, caller: &'a Caller) -> Option<&'a str> {
+        let Subject::Key(hash) = &caller.subject else { return None };
+        self.policy.principal(&PrincipalId::Key(*hash))?.user.as_deref()
+    }
+
+    pub fn naming(&self) -> &Naming {
+        &self.profile.naming
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        self.stored_quotas.as_ref().unwrap_or(&self.profile.quotas)
+    }
+
+    pub fn agents(&self) -> &[Agent] {
+        &self.profile.agents
+    }
+
+    pub fn search(&self) -> &ToolSearch {
+        &self.profile.search
+    }
+
+    /// Why the tenant's own file could not be used, the last time that it was read.
+    pub fn fault(&self) -> Option<&str> {
+        self.profile.fault.as_deref()
+    }
+
+    /// Whether a config file defines the tenant.
+    pub fn is_in_file(&self) -> bool {
+        self.in_file
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended
+    }
+}

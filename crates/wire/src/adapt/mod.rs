@@ -1,0 +1,52 @@
+//! Turns what one peer sent into what a peer of another revision can read.
+//!
+//! Each function changes as little as it can. What the strictest SDK of the reader's revision already accepts
+//! keeps its bytes.
+
+mod listed;
+mod question;
+mod result;
+#[cfg(test)]
+mod tests;
+
+pub use listed::{Unfit, listed_item, tool};
+pub use question::question;
+pub use result::{error, result};
+
+use crate::{Json, Object};
+
+/// Many encoders write an absent member as `null`, which strict readers refuse.
+fn drop_nulls(object: &mut Object, optional: &[&str]) {
+    object.retain(|key, value| !value.is_null() || !optional.contains(&key));
+}
+
+/// Edits each object in the array `holder[key]`. The array keeps its bytes unless one of them changes.
+pub fn edit_each(holder: &mut Object, key: &'static str, mut edit: impl FnMut(&mut Object)) {
+    let Some(mut items) = holder.array(key) else { return };
+    let mut changed = false;
+    for item in &mut items {
+        let Some(mut object) = item.as_object() else { continue };
+        edit(&mut object);
+        if object.is_edited() {
+            (*item, changed) = (object.into(), true);
+        }
+    }
+    if changed {
+        holder.set(key, Json::array_of(&items));
+    }
+}
+
+/// Edits `holder[key]` if that is an object.
+pub fn edit_member(holder: &mut Object, key: &'static str, edit: impl FnOnce(&mut Object)) {
+    if let Some(mut member) = holder.object(key) {
+        edit(&mut member);
+        if member.is_edited() {
+            holder.set(key, member);
+        }
+    }
+}
+
+/// A content block of plain text.
+pub fn text_block(text: &str) -> Object {
+    Object::new().with("type", "text").with("text", text)
+}

@@ -1,0 +1,81 @@
+use super::*;
+use crate::{Era, Revision, RpcError};
+
+fn object(text: &str) -> Object {
+    Json::parse(text.to_owned()).unwrap().as_object().unwrap()
+}
+
+#[track_caller]
+fn check_call(sent: &str, from: Era, to: Revision, expected: &str) {
+    let mut adapted = object(sent);
+    result("tools/call", &mut adapted, from, to);
+    assert_eq!(adapted.to_json().text(), expected);
+}
+
+#[test]
+fn a_readable_result_keeps_its_bytes() {
+    let sent = r#"{ "content": [ {"type":"text","text":"a","x":null} ], "structuredContent": {"n":1.10}, "y": null }"#;
+    for to in Revision::ALL {
+        check_call(sent, Era::Legacy, *to, sent);
+    }
+}
+
+#[test]
+fn a_legacy_client_gets_nothing_of_the_modern_hop() {
+    check_call(
+        r#"{"content":[],"resultType":"complete","ttlMs":1,"_meta":{"io.modelcontextprotocol/serverInfo":{},"k":1}}"#,
+        Era::Modern,
+        Revision::V2025_11_25,
+        r#"{"content":[],"_meta":{"k":1}}"#,
+    );
+}
+
+#[test]
+fn newer_shapes_become_text_for_older_clients() {
+    check_call(
+        r#"{"structuredContent":[1]}"#,
+        Era::Modern,
+        Revision::V2025_11_25,
+        r#"{"content":[{"type":"text","text":"[1]"}]}"#,
+    );
+    check_call(
+        r#"{"content":[{"type":"resource_link","name":"n","uri":"a://b"}],"isError":null}"#,
+        Era::Legacy,
+        Revision::V2025_03_26,
+        r#"{"content":[{"type":"text","text":"Resource n: a://b"}]}"#,
+    );
+}
+
+#[test]
+fn tools_are_mended_or_refused() {
+    let adapt = |sent: &str, era| {
+        let mut adapted = object(sent);
+        tool(&mut adapted, era).map(|_| adapted.to_json().to_string())
+    };
+    let sent = r#"{"title":null,"inputSchema":{"properties":{"a":true}},"outputSchema":{"type":"array"}}"#;
+    assert_eq!(
+        adapt(sent, Era::Legacy).unwrap(),
+        r#"{"inputSchema":{"properties":{"a":{}},"type":"object"}}"#
+    );
+    assert_eq!(
+        adapt(sent, Era::Modern).unwrap(),
+        r#"{"inputSchema":{"properties":{"a":true},"type":"object"},"outputSchema":{"type":"array"}}"#
+    );
+    assert_eq!(adapt(r#"{"inputSchema":{"type":"string"}}"#, Era::Modern), Err(Unfit::Schema));
+    assert_eq!(adapt(r#"{"execution":{"taskSupport":"required"}}"#, Era::Legacy), Err(Unfit::NeedsTask));
+}
+
+#[test]
+fn errors_keep_their_code_where_the_era_allows_it() {
+    for (method, sent, from, to, expected) in [
+        ("resources/read", -32002, Era::Legacy, Era::Modern, -32602),
+        ("resources/read", -32602, Era::Modern, Era::Legacy, -32002),
+        ("tools/call", -32602, Era::Modern, Era::Legacy, -32602),
+        ("tools/call", -32050, Era::Legacy, Era::Legacy, -32050),
+        ("tools/call", -32050, Era::Legacy, Era::Modern, -32603),
+        ("tools/call", -32020, Era::Modern, Era::Modern, -32603),
+        ("tools/call", 7, Era::Legacy, Era::Modern, 7),
+    ] {
+        assert_eq!(error(method, RpcError::new(sent, "no"), from, to).code, expected, "{method} {sent}");
+    }
+}
