@@ -42,6 +42,8 @@ pub enum View {
     Merged,
     /// The one server in scope as itself, with its own names and URIs.
     Itself,
+    /// Behind three tools, which find a tool, describe it and run it.
+    Proxy,
 }
 
 /// What the program at the other end has said about itself.

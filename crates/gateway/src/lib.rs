@@ -7,6 +7,7 @@ mod access;
 mod call;
 mod catalog;
 mod gateway;
+mod search;
 mod server;
 mod tenant;
 
@@ -18,5 +19,6 @@ pub use call::{
 };
 pub use catalog::{Entry, Listed, list};
 pub use gateway::{Foundation, Gateway, Turned};
+pub use search::{is_search_tool, search_tools};
 pub use server::{Server, ServerStatus, Trouble};
 pub use tenant::{Changes, Draft, State, Tenant};

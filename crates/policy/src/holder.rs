@@ -81,10 +81,15 @@ impl<'a> Holder<'a> {
         direct.flatten().map(ToolList::Tools).chain(of_toolsets).chain(of_groups)
     }
 
-    pub(crate) fn tool(self, server: Target<'a>, tool: &str) -> Result<(), Denial> {
+    pub(crate) fn not_blocked(self, server: Target<'a>, tool: &str) -> Result<(), Denial> {
         if self.grant().is_some_and(|grant| server.rules.lists_tool(&grant.blocked_tools, tool)) {
             return Err(Denial::ToolBlocked(self.principal.id.clone()));
         }
+        Ok(())
+    }
+
+    pub(crate) fn tool(self, server: Target<'a>, tool: &str) -> Result<(), Denial> {
+        self.not_blocked(server, tool)?;
         let mut denial: Option<fn(PrincipalId) -> Denial> = None;
         for list in self.tool_lists(server) {
             match list {

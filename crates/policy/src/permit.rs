@@ -32,6 +32,14 @@ impl<'a> Permit<'a> {
         Ok(())
     }
 
+    /// For a tool that needs no place in any list of allowed ones: `disallowed_tools` and `blocked_tools` alone.
+    pub fn not_forbidden(&self, bare: &str) -> Result<(), Denial> {
+        if self.rules().lists_tool(&self.rules().disallowed_tools, bare) {
+            return Err(Denial::ToolFiltered { setting: "disallowed_tools" });
+        }
+        self.standing.chain.holders().try_for_each(|holder| holder.not_blocked(self.server, bare))
+    }
+
     /// If true, [`Permit::tool`] allows any name, so a listing needs no filtering.
     pub fn all_tools(&self) -> bool {
         let chain = &self.standing.chain;

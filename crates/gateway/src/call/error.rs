@@ -19,6 +19,7 @@ struct Inner {
     failure: Failure,
     /// The server and its own name for the thing, as far as they were found.
     target: Option<(Arc<Server>, String)>,
+    in_search: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,8 @@ pub enum Failure {
     Ambiguous(Vec<String>),
     Argument(Denial),
     Invalid(RpcError),
+    /// The arguments do not fit a tool that the gateway itself reads them for.
+    Misfit(String),
     Limit(Exceeded),
     NeedsApproval,
     /// The audit log cannot take its record.
@@ -48,7 +51,18 @@ impl CallError {
         CallError(Box::new(Inner {
             failure,
             target: Some((target.server.clone(), target.own_name().to_owned())),
+            in_search: false,
         }))
+    }
+
+    pub(crate) fn in_search(mut self) -> CallError {
+        self.0.in_search = true;
+        self
+    }
+
+    /// Whether it is about the tool that a search tool's arguments name, which could not be found.
+    pub fn is_in_search(&self) -> bool {
+        self.0.in_search
     }
 
     pub fn failure(&self) -> &Failure {
@@ -66,7 +80,7 @@ impl CallError {
 
 impl From<Failure> for CallError {
     fn from(failure: Failure) -> CallError {
-        CallError(Box::new(Inner { failure, target: None }))
+        CallError(Box::new(Inner { failure, target: None, in_search: false }))
     }
 }
 
@@ -114,6 +128,7 @@ impl fmt::Display for CallError {
             Failure::Invalid(error) | Failure::Rpc(error) | Failure::VisitFirst(error) => {
                 f.write_str(&error.message)
             }
+            Failure::Misfit(why) => f.write_str(why),
             Failure::Limit(exceeded) => exceeded.fmt(f),
             Failure::NeedsApproval => write!(
                 f,

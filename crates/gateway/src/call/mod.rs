@@ -9,6 +9,7 @@ mod record;
 mod reply;
 mod request;
 mod send;
+mod utility;
 
 use std::sync::Arc;
 
@@ -26,8 +27,9 @@ pub use request::{Call, CallKind};
 
 use self::limits::{Charge, Slot};
 use self::record::Entry;
-use crate::Access;
-use crate::catalog::{Target, decide, resolve_name, resolve_template, resolve_uri};
+use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
+use crate::search::{Finder, Step};
+use crate::{Access, View};
 
 /// A call that has been counted and recorded, and has not ended.
 pub(crate) struct Underway {
@@ -43,9 +45,20 @@ pub(crate) struct Continuation {
 }
 
 pub async fn call(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
+    let found = match Finder::called(access, &call) {
+        Some(finder) => match Box::pin(finder.run(access, &mut call)).await {
+            Ok(Step::Answered(reply)) => {
+                Entry::new(access, &mut call).note_search();
+                return Ok(*reply);
+            }
+            Ok(Step::Send(target)) => Some(Ok(target)),
+            Err(error) => Some(Err(error)),
+        },
+        None => (access.view == View::Proxy).then(|| Err(Failure::Unknown.into())),
+    };
     let mut underway = call.continuation.as_mut().and_then(|earlier| earlier.underway.take());
     let entry = Entry::new(access, &mut call);
-    let mut outcome = run(access, call, &entry, &mut underway).await;
+    let mut outcome = run(access, call, found, &entry, &mut underway).await;
     match (&mut outcome, underway) {
         (Ok(reply), underway) if reply.needs_input() => reply.underway = underway,
         (outcome, Some(underway)) => entry.finish(underway, outcome),
@@ -58,10 +71,12 @@ pub async fn call(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallErr
 async fn run(
     access: &Arc<Access>,
     mut call: Call,
+    found: Option<Result<Target, CallError>>,
     entry: &Entry<'_>,
     underway: &mut Option<Underway>,
 ) -> Result<Reply, CallError> {
     let target = match call.kind {
+        _ if let Some(found) = found => found?,
         CallKind::Tool => resolve_name(access, ListKind::Tools, &call.name).await?,
         CallKind::Prompt | CallKind::PromptCompletion => {
             resolve_name(access, ListKind::Prompts, &call.name).await?
@@ -86,8 +101,11 @@ async fn run(
     }
     let (kind, asked_for) = (call.kind, std::mem::take(&mut call.name));
     let era = info.revision.era();
-    let result = send::send(access, call, &target, &lane, era, headers).await.map_err(fail)?;
-    Ok(Reply::new(access, kind, &asked_for, &target, &lane, era, result))
+    let result = match target.offer().and_then(|tool| tool.utility) {
+        None => send::send(access, call, &target, &lane, era, headers).await,
+        Some(utility) => Box::pin(utility::send(utility, access, call, &target, &lane, era)).await,
+    };
+    Ok(Reply::new(access, kind, &asked_for, &target, &lane, era, result.map_err(fail)?))
 }
 
 /// Whether the caller may use `target` at this moment.
@@ -103,7 +121,7 @@ fn with_permit<T>(
     let state = access.tenant.state();
     let standing = access.standing(state.policy()).map_err(Failure::Caller)?;
     let permit = standing.server(target.server.id()).map_err(Failure::Hidden)?;
-    decide(access, &permit, &target.server, target.kind, target.own_name()).map_err(Failure::Hidden)?;
+    target.decide(access, &permit).map_err(Failure::Hidden)?;
     if state.is_suspended() {
         return Err(Failure::Invalid(RpcError::new(crate::mcp::code::DENIED, "This tenant is suspended")));
     }
@@ -119,6 +137,9 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
         let mut price = 0.0;
         if call.kind == CallKind::Tool {
             check_arguments(permit, target.own_name(), call.params.present("arguments"))?;
+            if let Some(utility) = target.offer().and_then(|tool| tool.utility) {
+                utility::check(utility, call)?;
+            }
             if target.server.config().untrusted && !target.offer().is_some_and(|tool| tool.read_only) {
                 return Err(Failure::NeedsApproval);
             }

@@ -83,6 +83,11 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// A search reaches no tool and costs nothing, so it counts as a listing.
+    pub(super) fn note_search(self) {
+        Entry { kind: Kind::Listing, ..self }.note(None, None, Status::Success, None);
+    }
+
     /// For a call that never went out.
     pub(super) fn note_refusal(&self, error: &CallError) {
         self.note(

@@ -11,7 +11,8 @@ use crate::{Access, Server, View};
 
 pub struct Reply {
     pub result: Object,
-    pub server: Arc<Server>,
+    /// `None` where the gateway itself answered.
+    pub server: Option<Arc<Server>>,
     /// The server's.
     pub(crate) era: Era,
     /// Set while the call goes on in another round.
@@ -28,18 +29,22 @@ impl Reply {
         era: Era,
         result: Object,
     ) -> Reply {
-        let mut reply = Reply { result, server: target.server.clone(), era, underway: None };
+        let mut reply = Reply { result, server: Some(target.server.clone()), era, underway: None };
         if reply.needs_input() {
             return reply;
         }
         if access.view != View::Itself {
-            reply.offer_uris(access, kind, asked_for != target.own_name());
+            reply.offer_uris(access, &target.server, kind, asked_for != target.own_name());
         }
         adapt::result(kind.method(), &mut reply.result, era, access.client.revision);
         if reply.is_error() {
             reply.result.edit_values(|_, value| lane.scrub(value));
         }
         reply
+    }
+
+    pub(crate) fn our_own(result: Object) -> Reply {
+        Reply { result, server: None, era: Era::Legacy, underway: None }
     }
 
     /// Whether the tool reported a failure.
@@ -52,8 +57,7 @@ impl Reply {
     }
 
     /// Makes the URIs in the result lead back to this server.
-    fn offer_uris(&mut self, access: &Access, kind: CallKind, asked_by_spare_uri: bool) {
-        let server = &self.server;
+    fn offer_uris(&mut self, access: &Access, server: &Server, kind: CallKind, asked_by_spare_uri: bool) {
         let relink = |holder: &mut Object| {
             let Some(uri) = holder.str("uri").map(String::from) else { return };
             access.tenant.links.remember(access, &uri, server);

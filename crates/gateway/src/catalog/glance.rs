@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use toolyard_policy::{Permit, ServerId, Standing};
 use toolyard_upstream::ListKind;
 
-use super::decide;
+use super::{Offer, decide_listed};
+use crate::search::Finder;
 use crate::server::is_given_up;
 use crate::{Access, Server};
 
@@ -26,7 +27,7 @@ struct Sight {
 
 impl Glance {
     pub(crate) fn of(access: &Access, standing: &Standing<'_>, kind: ListKind) -> Glance {
-        if kind == ListKind::Tools && standing.tool_search() {
+        if kind == ListKind::Tools && !Finder::offered(access, standing).is_empty() {
             return Glance { search_tools: true, servers: HashMap::new() };
         }
         let state = access.tenant.state();
@@ -70,8 +71,11 @@ impl Sight {
         let fingerprint = match (&lane, server.known(access, kind).ok()?) {
             (Some(lane), _) if is_given_up(lane) => Some(0),
             (_, known) => known.map(|known| {
-                let granted = |name: &str| whole || decide(access, permit, server, kind, name).is_ok();
-                let offers = known.offers.iter().filter(|offer| granted(&offer.own_name));
+                let granted = |offer: &&Offer| {
+                    (whole && offer.utility.is_none())
+                        || decide_listed(access, permit, server, kind, offer).is_ok()
+                };
+                let offers = known.offers.iter().filter(granted);
                 offers.fold(0, |sum: u64, offer| sum.wrapping_add(offer.fingerprint))
             }),
         };

@@ -10,7 +10,7 @@ use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Object};
 
 use super::offers::{move_page, names_are_uris};
-use super::{Offer, decide, offered_uri, rank, reachable};
+use super::{Offer, Offers, decide_listed, offered_uri, rank, reachable};
 use crate::server::{Catalogue, Patience};
 use crate::{Access, Server, Trouble, View};
 
@@ -63,7 +63,7 @@ pub async fn list(access: &Arc<Access>, kind: ListKind) -> Result<Listed, Denial
         let permit = standing.server(server.id()).ok()?;
         let offers = catalogue.iter().flat_map(|catalogue| catalogue.offers.iter().enumerate());
         let granted =
-            offers.filter(|(_, offer)| decide(access, &permit, &server, kind, &offer.own_name).is_ok());
+            offers.filter(|(_, offer)| decide_listed(access, &permit, &server, kind, offer).is_ok());
         let shown = granted.map(|(index, _)| (index, false)).collect();
         Some(Part { server, catalogue, shown })
     });
@@ -103,16 +103,22 @@ fn settle_collisions(parts: &mut [Part]) {
 }
 
 impl Listed {
+    /// Where in a result's `_meta` [`Listed::outcomes_json`] goes.
+    pub(crate) const OUTCOMES_KEY: &str = "litellm.ai/server_outcomes";
+
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.parts.iter().flat_map(move |Part { server, catalogue, shown }| {
-            shown.iter().filter_map(move |&(index, displaced)| {
-                Some(Entry {
-                    listed: self,
-                    server,
-                    offer: catalogue.as_ref().ok()?.offers.at(index),
-                    displaced,
-                })
-            })
+        self.by_server().flat_map(|(.., shown)| shown.map(|(_, entry)| entry))
+    }
+
+    /// Each server's whole catalogue, and the entries with their places in it.
+    pub(crate) fn by_server(
+        &self,
+    ) -> impl Iterator<Item = (&Server, &Offers, impl Iterator<Item = (usize, Entry<'_>)>)> {
+        self.parts.iter().filter_map(move |Part { server, catalogue, shown }| {
+            let offers = &*catalogue.as_ref().ok()?.offers;
+            let entry =
+                move |&(at, displaced)| (at, Entry { listed: self, server, offer: offers.at(at), displaced });
+            Some((&**server, offers, shown.iter().map(entry)))
         })
     }
 

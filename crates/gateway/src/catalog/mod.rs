@@ -1,11 +1,14 @@
 //! What each caller is offered, under which names, and which server a name leads to.
 
 mod glance;
+mod ids;
 mod listing;
 mod names;
 mod offers;
+mod portable;
 mod resolve;
 mod uris;
+mod utility;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -14,11 +17,13 @@ use toolyard_policy::{Denial, Permit};
 use toolyard_upstream::ListKind;
 
 pub(crate) use glance::Glance;
+pub(crate) use ids::{resolve_id, tool_id};
 pub use listing::{Entry, Listed, list};
 pub(crate) use names::Namer;
 pub(crate) use offers::{Offer, Offers};
 pub(crate) use resolve::{Target, resolve_name};
 pub(crate) use uris::{Links, offered_uri, resolve_template, resolve_uri};
+pub(crate) use utility::Utility;
 
 use crate::{Access, Server};
 
@@ -47,6 +52,20 @@ pub(crate) fn decide(
                 |tool: &Offer| tool.page.as_deref() == Some(own_name) && permit.tool(&tool.own_name).is_ok();
             if tools.is_some_and(|tools| tools.offers.iter().any(shows_it)) { Ok(()) } else { Err(denial) }
         }),
+    }
+}
+
+/// [`decide`] for a thing that is in its server's catalogue, which may be a utility tool.
+fn decide_listed(
+    access: &Access,
+    permit: &Permit<'_>,
+    server: &Server,
+    kind: ListKind,
+    offer: &Offer,
+) -> Result<(), Denial> {
+    match offer.utility {
+        Some(utility) => utility.decide(permit),
+        None => decide(access, permit, server, kind, &offer.own_name),
     }
 }
 

@@ -2,19 +2,25 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::OnceLock;
 
 use toolyard_upstream::{ListKind, Listing};
 use toolyard_wire::routing::MirroredParam;
 use toolyard_wire::{Era, Json, Object, adapt};
 
+use super::{Utility, portable};
 use crate::Server;
+use crate::search::Index;
 
 const MOST_WARNINGS: usize = 20;
 
 pub(crate) struct Offers {
     kind: ListKind,
     digest: [u8; 32],
+    utilities: Vec<Utility>,
     items: Vec<Offer>,
+    /// Made by the first search.
+    index: OnceLock<Index>,
     /// Both the usual and the spare names.
     by_name: HashMap<Box<str>, usize>,
     by_own_name: HashMap<Box<str>, usize>,
@@ -35,14 +41,21 @@ pub(crate) struct Offer {
     pub(crate) fingerprint: u64,
     pub(crate) mirrored: Vec<MirroredParam>,
     pub(crate) read_only: bool,
+    /// It is meant for the page of an app to call, and not for a model.
+    pub(crate) app_only: bool,
+    /// Set where the tool is the gateway's own work.
+    pub(crate) utility: Option<Utility>,
+    /// The input schema before it was made portable, which loses some of its meaning.
+    exact_schema: Option<Json>,
     /// The `ui://` resource that shows this tool.
     pub(crate) page: Option<Box<str>>,
 }
 
 impl Offers {
-    pub(crate) fn new(server: &Server, kind: ListKind, listing: &Listing) -> Offers {
-        let (items, by_name, by_own_name, warnings) = Default::default();
-        let mut offers = Offers { kind, digest: listing.digest, items, by_name, by_own_name, warnings };
+    pub(crate) fn new(server: &Server, kind: ListKind, listing: &Listing, utilities: Vec<Utility>) -> Offers {
+        let (items, index, by_name, by_own_name, warnings) = Default::default();
+        let digest = listing.digest;
+        let mut offers = Offers { kind, digest, utilities, items, index, by_name, by_own_name, warnings };
         let mut named: Vec<_> = (listing.items.iter())
             .filter_map(|item| {
                 let own_name = item.member(kind.key())?.as_str()?.into_owned();
@@ -72,10 +85,24 @@ impl Offers {
                 Err(why) => offers.warn(format!("tool `{own_name:.100}` is left out: {why}")),
             }
         }
+        offers.add_utilities(server);
         for warning in &offers.warnings {
             tracing::warn!(server = server.name(), "{warning}");
         }
         offers
+    }
+
+    /// A tool of the server's own keeps its name.
+    fn add_utilities(&mut self, server: &Server) {
+        for utility in self.utilities.clone() {
+            let (name, item) = (server.namer.name(utility.name()), utility.definition(server.handle()));
+            if self.own_named(utility.name()).is_none()
+                && self.named(&name).is_none()
+                && let Ok(offer) = Offer::new(server, self.kind, &item, utility.name(), name)
+            {
+                self.push(Offer { utility: Some(utility), ..offer });
+            }
+        }
     }
 
     fn push(&mut self, offer: Offer) {
@@ -92,8 +119,18 @@ impl Offers {
         }
     }
 
-    pub(crate) fn is_of(&self, kind: ListKind, listing: &Listing) -> bool {
-        self.kind == kind && self.digest == listing.digest
+    pub(crate) fn is_of(&self, kind: ListKind, listing: &Listing, utilities: &[Utility]) -> bool {
+        self.kind == kind && self.digest == listing.digest && self.utilities == utilities
+    }
+
+    /// The words of each offer: its server's name, its own, its title and its description.
+    pub(crate) fn index(&self, server: &Server) -> &Index {
+        let text = |offer: &Offer| {
+            let item = offer.own(Era::Modern).as_object().unwrap_or_default();
+            let [title, description] = ["title", "description"].map(|key| item.str(key).unwrap_or_default());
+            [server.handle(), &offer.own_name, &title, &description].join(" ")
+        };
+        self.index.get_or_init(|| Index::new(self.items.iter().map(text)))
     }
 
     pub(crate) fn iter(&self) -> std::slice::Iter<'_, Offer> {
@@ -148,6 +185,11 @@ impl Offer {
             adapt::tool(&mut legacy, Era::Legacy)?;
             mirrored = adapt::tool(&mut modern, Era::Modern)?;
         }
+        let is_made_portable = kind == ListKind::Tools && config.portable_schemas;
+        let exact_schema = modern.get("inputSchema").filter(|_| is_made_portable).cloned();
+        for tool in [&mut legacy, &mut modern].into_iter().filter(|_| is_made_portable) {
+            tool.edit_values(|key, schema| (key == "inputSchema").then(|| portable::mend(schema)));
+        }
         let for_each_era = |render: &dyn Fn(&Object) -> Json| {
             let first = render(&legacy);
             [first.clone(), if legacy == modern { first } else { render(&modern) }]
@@ -168,8 +210,16 @@ impl Offer {
             spare_name: spare_name.into(),
             mirrored,
             read_only: hint == Some(true),
+            app_only: is_app_only(&modern),
+            utility: None,
+            exact_schema,
             page: page_of(&modern).map(Into::into),
         })
+    }
+
+    pub(crate) fn input_schema(&self) -> Json {
+        let listed = || self.own(Era::Modern).member("inputSchema");
+        self.exact_schema.clone().or_else(listed).unwrap_or(Json::TRUE)
     }
 
     pub(crate) fn own(&self, era: Era) -> &Json {
@@ -183,6 +233,11 @@ impl Offer {
 
 pub(crate) fn names_are_uris(kind: ListKind) -> bool {
     matches!(kind, ListKind::Resources | ListKind::ResourceTemplates)
+}
+
+fn is_app_only(tool: &Object) -> bool {
+    let visibility = tool.get("_meta").and_then(|meta| meta.member("ui")?.member("visibility")?.as_array());
+    visibility.is_some_and(|to| to.iter().all(|whom| whom.as_str().as_deref() != Some("model")))
 }
 
 const OLD_PAGE_KEY: &str = "ui/resourceUri";

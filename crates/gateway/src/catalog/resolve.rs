@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use toolyard_policy::{Denial, Scope};
+use toolyard_policy::{Denial, Permit, Scope};
 use toolyard_upstream::ListKind;
 
-use super::{Offer, Offers, decide, rank, reachable};
+use super::{Offer, Offers, Utility, decide, decide_listed, rank, reachable};
 use crate::call::{CallError, Failure};
 use crate::server::Patience;
 use crate::{Access, Door, Server, Trouble, View};
@@ -27,6 +27,10 @@ enum Thing {
 }
 
 impl Target {
+    pub(super) fn listed(server: &Arc<Server>, kind: ListKind, offers: Arc<Offers>, index: usize) -> Target {
+        Target { server: server.clone(), kind, thing: Thing::Listed(offers, index) }
+    }
+
     pub(crate) fn unlisted(server: &Arc<Server>, kind: ListKind, own_name: &str) -> Target {
         Target { server: server.clone(), kind, thing: Thing::Unlisted(own_name.to_owned()) }
     }
@@ -43,6 +47,13 @@ impl Target {
         match &self.thing {
             Thing::Listed(offers, index) => Some(offers.at(*index)),
             Thing::Unlisted(_) => None,
+        }
+    }
+
+    pub(crate) fn decide(&self, access: &Access, permit: &Permit<'_>) -> Result<(), Denial> {
+        match self.offer() {
+            Some(offer) => decide_listed(access, permit, &self.server, self.kind, offer),
+            None => decide(access, permit, &self.server, self.kind, self.own_name()),
         }
     }
 }
@@ -110,7 +121,7 @@ impl Search<'_> {
                 guess => guess,
             };
             let verdict = standing.server(server.id()).and_then(|permit| {
-                let allows = |own_name| decide(self.access, &permit, server, self.kind, own_name);
+                let allows = |own_name| self.could_be_granted(&permit, server, own_name);
                 let Some(guess) = guess else {
                     return if self.kind == ListKind::Tools { Ok(()) } else { allows("") };
                 };
@@ -126,6 +137,14 @@ impl Search<'_> {
         Ok((servers, prefixed))
     }
 
+    /// Only the catalogue tells whether a name is a utility tool's, so until then either grant will do.
+    fn could_be_granted(&self, permit: &Permit<'_>, server: &Server, own_name: &str) -> Result<(), Denial> {
+        decide(self.access, permit, server, self.kind, own_name).or_else(|denial| {
+            let utility = Utility::named(server, own_name).filter(|_| self.kind == ListKind::Tools);
+            utility.map_or(Err(denial), |utility| utility.decide(permit))
+        })
+    }
+
     /// A request that names its server apart from the tool gives the tool's own name.
     fn takes_own_names(&self) -> bool {
         let names_a_server = matches!(self.access.caller.scope, Scope::Server(_));
@@ -135,24 +154,15 @@ impl Search<'_> {
     fn look_in(&mut self, server: &Arc<Server>, offers: Arc<Offers>) -> Option<Target> {
         let own = offers.own_named(self.name).filter(|_| self.takes_own_names());
         let index = own.or_else(|| offers.named(self.name).filter(|_| self.access.view != View::Itself))?;
-        self.if_granted(Target {
-            server: server.clone(),
-            kind: self.kind,
-            thing: Thing::Listed(offers, index),
-        })
+        self.if_granted(Target::listed(server, self.kind, offers, index))
     }
 
     fn if_granted(&mut self, target: Target) -> Option<Target> {
         let state = self.access.tenant.state();
-        let verdict = self.access.standing(state.policy()).and_then(|standing| {
-            decide(
-                self.access,
-                &standing.server(target.server.id())?,
-                &target.server,
-                self.kind,
-                target.own_name(),
-            )
-        });
+        let verdict = self
+            .access
+            .standing(state.policy())
+            .and_then(|standing| target.decide(self.access, &standing.server(target.server.id())?));
         verdict.map_err(|denial| self.note_denial(&target.server, target.own_name(), denial)).ok()?;
         Some(target)
     }
@@ -193,7 +203,7 @@ impl Search<'_> {
             access.standing(state.policy()).is_ok_and(|standing| {
                 standing
                     .server(server.id())
-                    .is_ok_and(|permit| decide(access, &permit, server, kind, self.name).is_ok())
+                    .is_ok_and(|permit| self.could_be_granted(&permit, server, self.name).is_ok())
             })
         });
         let catalogues = join_all(servers.iter().map(|server| async move {
@@ -207,7 +217,7 @@ impl Search<'_> {
             .filter_map(|(server, catalogue)| {
                 let offers = catalogue?.offers;
                 let index = offers.own_named(self.name)?;
-                Some(Target { server: server.clone(), kind, thing: Thing::Listed(offers, index) })
+                self.if_granted(Target::listed(server, kind, offers, index))
             })
             .collect();
         if found.len() > 1 {

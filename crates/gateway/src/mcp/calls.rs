@@ -67,15 +67,20 @@ fn failure(access: &Access, binding: &Binding, relay: Option<&Relay>, error: Cal
             Ok(complete(access, Object::new().with("completion", nothing)))
         }
         // A model can act on these, so it must get to read them.
+        Failure::Unknown | Failure::Hidden(_) if error.is_in_search() => Ok(complete(
+            access,
+            adapt::error_result("Unknown tool. Search again, and use what the search returns"),
+        )),
+        Failure::Ambiguous(_) if error.is_in_search() => Ok(complete(access, adapt::error_result(error))),
         Failure::Argument(_)
+        | Failure::Misfit(_)
         | Failure::Limit(_)
         | Failure::NeedsApproval
         | Failure::Unrecorded(_)
         | Failure::Server(_)
             if kind == CallKind::Tool =>
         {
-            let content = Json::array_of([&adapt::text_block(&format!("Error: {error}")).into()]);
-            Ok(complete(access, Object::new().with("content", content).with("isError", true)))
+            Ok(complete(access, adapt::error_result(error)))
         }
         _ => Err(protocol_error(access, kind, &binding.name, &error)),
     }
@@ -99,7 +104,9 @@ pub(super) fn protocol_error(access: &Access, kind: CallKind, name: &str, error:
         }
         Failure::Caller(denial) => no_longer_valid(denial.clone()),
         Failure::Invalid(error) | Failure::Rpc(error) | Failure::VisitFirst(error) => error.clone(),
-        Failure::Ambiguous(_) | Failure::Argument(_) => RpcError::invalid_params(error.to_string()),
+        Failure::Ambiguous(_) | Failure::Argument(_) | Failure::Misfit(_) => {
+            RpcError::invalid_params(error.to_string())
+        }
         Failure::NeedsApproval => RpcError::new(code::DENIED, error.to_string()),
         Failure::Limit(_) => RpcError::new(code::LIMIT, error.to_string()),
         Failure::Unrecorded(_) | Failure::Server(_) => RpcError::new(code::UNAVAILABLE, error.to_string()),

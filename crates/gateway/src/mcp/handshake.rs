@@ -113,7 +113,9 @@ async fn introduce(access: &Access, mut result: Object) -> (Object, Json) {
     let infos = join_all(servers.iter().map(|server| server.introduction(access, wait, sole))).await;
 
     let itself = infos.first().and_then(Option::as_deref).filter(|_| access.view == View::Itself);
-    result.set("capabilities", capabilities(itself, access.client.era()));
+    let mut capabilities = capabilities(itself, access.client.era());
+    capabilities.retain(|name, _| access.view != View::Proxy || matches!(name, "tools" | "logging"));
+    result.set("capabilities", capabilities);
     if let Some(instructions) = instructions(&servers, &infos) {
         result.set("instructions", instructions);
     }

@@ -1,6 +1,7 @@
 //! The four list methods, a page at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use toolyard_policy::{Denial, Scope};
 use toolyard_upstream::ListKind;
@@ -10,7 +11,7 @@ use super::exchange::Outcome;
 use super::{code, complete, no_longer_valid, with_cache_hints};
 use crate::call::note_listing;
 use crate::catalog::{self, reachable};
-use crate::{Access, View};
+use crate::{Access, Listed, View, search_tools};
 
 pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) -> Outcome {
     let skipped = match params.present("cursor").filter(|cursor| cursor.text() != "\"\"") {
@@ -25,10 +26,19 @@ pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) ->
         )));
     }
     let started = jiff::Timestamp::now();
-    let listed = catalog::list(&access, kind).await.map_err(no_longer_valid)?;
-    if let Some(session) = access.client.session().filter(|_| access.client.era() == Era::Legacy) {
-        session.watcher().note_seen(&access, ListKind::ALL.map(|other| other == kind));
+    if kind == ListKind::Tools
+        && let Some(tools) = search_tools(&access)
+    {
+        note_seen(&access, kind);
+        note_listing(&access, started);
+        return Ok(finish(
+            &access,
+            Object::new().with(kind.member(), Json::array_of(&tools)),
+            Duration::ZERO,
+        ));
     }
+    let listed = catalog::list(&access, kind).await.map_err(no_longer_valid)?;
+    note_seen(&access, kind);
     // Whoever takes the gateway for the server itself must learn that it is down, and not take it for empty.
     if let Some((server, Err(trouble))) = listed.outcomes().next().filter(|_| access.view == View::Itself) {
         return Err(RpcError::new(code::UNAVAILABLE, format!("Server `{}`: {trouble}", server.handle())));
@@ -45,13 +55,21 @@ pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) ->
     if kind == ListKind::Tools && skipped == 0 {
         note_listing(&access, started);
         if access.view != View::Itself {
-            meta::edit(&mut result, |meta| meta.set("litellm.ai/server_outcomes", listed.outcomes_json()));
+            meta::edit(&mut result, |meta| meta.set(Listed::OUTCOMES_KEY, listed.outcomes_json()));
         }
     }
-    if era == Era::Modern {
-        result = with_cache_hints(result, listed.lifetime());
+    Ok(finish(&access, result, listed.lifetime()))
+}
+
+fn note_seen(access: &Arc<Access>, kind: ListKind) {
+    if let Some(session) = access.client.session().filter(|_| access.client.era() == Era::Legacy) {
+        session.watcher().note_seen(access, ListKind::ALL.map(|other| other == kind));
     }
-    Ok(complete(&access, result))
+}
+
+fn finish(access: &Access, result: Object, lifetime: Duration) -> Json {
+    let is_modern = access.client.era() == Era::Modern;
+    complete(access, if is_modern { with_cache_hints(result, lifetime) } else { result })
 }
 
 fn read_cursor(access: &Access, kind: ListKind, cursor: &Json) -> Result<usize, RpcError> {

@@ -40,7 +40,7 @@ pub use sessions::{SessionError, TOMBSTONE};
 
 use self::exchange::{Role, Work};
 use crate::call::CallKind;
-use crate::{Access, Door};
+use crate::{Access, Door, View};
 
 /// The gateway's own error codes, outside the range that the protocol reserves.
 pub mod code {
@@ -65,7 +65,11 @@ pub fn exchange(access: Arc<Access>, Request { id, method, params }: Request) ->
         let work = listen::listen(access.clone(), relay.clone(), id.clone(), params).boxed();
         return Exchange::new(access, relay, Role::Listen(id), None, work);
     }
-    let started = if CallKind::is_method(&method) {
+    let is_beyond_tools =
+        || ["prompts/", "resources/", "completion/"].iter().any(|it| method.starts_with(it));
+    let started = if access.view == View::Proxy && is_beyond_tools() {
+        Err(RpcError::method_not_found(&method))
+    } else if CallKind::is_method(&method) {
         calls::read(&method, params).and_then(|mut call| {
             call.progress = token.is_some();
             if client.era() == Era::Modern {

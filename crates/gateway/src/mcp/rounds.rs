@@ -217,6 +217,7 @@ pub(super) fn wrap_upstream_round(
     reply: Reply,
 ) -> Outcome {
     let Reply { mut result, server, underway, .. } = reply;
+    let server = server.ok_or_else(|| RpcError::internal("Only a server can ask for input"))?;
     if let Some(mut requests) = result.object("inputRequests") {
         let mut refusal = None;
         requests.edit_values(|_, request| fit(relay?, request).map_err(|error| refusal = Some(error)).ok());

@@ -22,7 +22,7 @@ pub use status::ServerStatus;
 pub use trouble::Trouble;
 
 use self::pool::{Pool, Want};
-use crate::catalog::{Namer, Offers};
+use crate::catalog::{Namer, Offers, Utility};
 use crate::{Access, View};
 
 /// Distinct listings kept in their offered form. More than one is only needed where they vary by caller.
@@ -135,8 +135,11 @@ impl Server {
 
     /// The list as it was last seen on this caller's connection.
     pub(crate) fn known(&self, access: &Access, kind: ListKind) -> Result<Option<Catalogue>, Trouble> {
-        let listing = self.lane(access)?.and_then(|lane| lane.connection.listed(kind));
-        Ok(listing.map(|listing| self.catalogue(kind, &listing)))
+        Ok(self.lane(access)?.and_then(|lane| self.last_seen(&lane, kind)))
+    }
+
+    fn last_seen(&self, lane: &Lane, kind: ListKind) -> Option<Catalogue> {
+        lane.connection.listed(kind).map(|listing| self.catalogue(lane, kind, &listing))
     }
 
     /// The list as it is now. While the server is slow or briefly away, the last one seen stands in.
@@ -151,13 +154,13 @@ impl Server {
             Patience::Bounded => self.fetch_in_time(access, kind).await,
         };
         let trouble = match fetched {
-            Ok(listing) => return Ok(self.catalogue(kind, &listing)),
+            Ok(catalogue) => return Ok(catalogue),
             Err(trouble) => trouble,
         };
         let lane = self.lane(access)?;
         let standing_in = lane.as_ref().filter(|lane| !is_given_up(lane) && trouble.may_pass());
-        if let Some(listing) = standing_in.and_then(|lane| lane.connection.listed(kind)) {
-            return Ok(Catalogue { expires: None, ..self.catalogue(kind, &listing) });
+        if let Some(catalogue) = standing_in.and_then(|lane| self.last_seen(lane, kind)) {
+            return Ok(Catalogue { expires: None, ..catalogue });
         }
         if let Ok(pool) = &self.pool {
             pool.pace.missed.store(true, Relaxed);
@@ -167,22 +170,24 @@ impl Server {
         Err(cause.map_or(trouble, Trouble::Upstream))
     }
 
-    async fn fetch(&self, access: &Access, kind: ListKind) -> Result<Arc<Listing>, Trouble> {
+    async fn fetch(&self, access: &Access, kind: ListKind) -> Result<Catalogue, Trouble> {
         let (pool, want) = self.want(access)?;
-        let listing = match pool.for_listing(&want).await?.list(kind).await {
+        let mut lane = pool.for_listing(&want).await?;
+        let listing = match lane.list(kind).await {
             Err(error) if error.kind() == toolyard_upstream::ErrorKind::EraRefused => {
-                pool.connect(&want).await?.0.list(kind).await?
+                lane = pool.connect(&want).await?.0;
+                lane.list(kind).await?
             }
             listed => listed?,
         };
-        Ok(listing)
+        Ok(self.catalogue(&lane, kind, &listing))
     }
 
     async fn fetch_in_time(
         self: &Arc<Server>,
         access: &Arc<Access>,
         kind: ListKind,
-    ) -> Result<Arc<Listing>, Trouble> {
+    ) -> Result<Catalogue, Trouble> {
         let pool = self.pool.as_ref().map_err(Trouble::clone)?;
         let stalled = pool.pace.stalled.load(Relaxed);
         let wait = access.tenant.common.settings().limits.listing_wait;
@@ -220,13 +225,14 @@ impl Server {
         pool.wake_audience();
     }
 
-    fn catalogue(&self, kind: ListKind, listing: &Listing) -> Catalogue {
+    fn catalogue(&self, lane: &Lane, kind: ListKind, listing: &Listing) -> Catalogue {
+        let utilities = if kind == ListKind::Tools { Utility::offered(self, lane) } else { Vec::new() };
         let mut kept = self.offers.lock();
-        match kept.iter().position(|offers| offers.is_of(kind, listing)) {
+        match kept.iter().position(|offers| offers.is_of(kind, listing, &utilities)) {
             Some(at) => kept[..=at].rotate_right(1),
             None => {
                 kept.truncate(OFFERS_KEPT - 1);
-                kept.insert(0, Arc::new(Offers::new(self, kind, listing)));
+                kept.insert(0, Arc::new(Offers::new(self, kind, listing, utilities)));
             }
         }
         Catalogue { offers: kept[0].clone(), expires: listing.expires }

@@ -75,9 +75,11 @@ impl Server {
             return status;
         };
         let listed = lane.connection.listed(ListKind::Tools).filter(|_| !is_given_up(lane));
-        if let Some(offers) = listed.map(|listing| self.catalogue(ListKind::Tools, &listing).offers) {
-            status.tools =
-                offers.iter().filter(|tool| self.config.rules.offers(&tool.own_name).is_ok()).count();
+        if let Some(offers) = listed.map(|listing| self.catalogue(lane, ListKind::Tools, &listing).offers) {
+            status.tools = offers
+                .iter()
+                .filter(|tool| tool.utility.is_some() || self.config.rules.offers(&tool.own_name).is_ok())
+                .count();
             status.warnings = offers.warnings.clone();
         }
         let time = |time: SystemTime| Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"));

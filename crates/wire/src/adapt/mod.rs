@@ -46,6 +46,16 @@ pub fn edit_member(holder: &mut Object, key: &'static str, edit: impl FnOnce(&mu
     }
 }
 
+/// A tool's result of one text.
+pub fn text_result(text: &str) -> Object {
+    Object::new().with("content", Json::array_of([&text_block(text).into()])).with("isError", false)
+}
+
+/// A tool's failure, for the model to read.
+pub fn error_result(why: impl std::fmt::Display) -> Object {
+    text_result(&format!("Error: {why}")).with("isError", true)
+}
+
 /// A content block of plain text.
 pub fn text_block(text: &str) -> Object {
     Object::new().with("type", "text").with("text", text)
