@@ -22,7 +22,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
     common: Arc<Common>,
-    tenants: ArcSwap<imbl::HashMap<TenantId, Arc<Tenant>>>,
+    tenants: ArcSwap<imbl::OrdMap<TenantId, Arc<Tenant>>>,
     changing_tenants: Mutex<()>,
     spend_read: Mutex<SpendMark>,
 }
@@ -165,7 +165,7 @@ impl Gateway {
     pub fn open_tenant(&self, id: &TenantId) -> Arc<Tenant> {
         self.tenant(id).unwrap_or_else(|| {
             let _turn = self.changing_tenants.lock();
-            let mut tenants = imbl::HashMap::clone(&self.tenants.load());
+            let mut tenants = imbl::OrdMap::clone(&self.tenants.load());
             let tenant = tenants
                 .entry(id.clone())
                 .or_insert_with(|| Tenant::new(id.clone(), self.common.clone()))

@@ -34,7 +34,7 @@ pub struct Grant {
 impl Grant {
     /// In a key's `mcp_servers`: nothing at all, not even the servers that are open to all keys.
     pub const NO_SERVERS: &str = "no-mcp-servers";
-    /// In a team's `mcp_servers`: every server.
+    /// In the `mcp_servers` of a team, or of a key in a config file: every server.
     pub const ALL_SERVERS: &str = "all-proxy-mcpservers";
     /// In a key's `mcp_servers`: whatever its team has.
     pub const TEAM_SERVERS: &str = "all-team-mcpservers";

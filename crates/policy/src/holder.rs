@@ -36,7 +36,8 @@ impl<'a> Holder<'a> {
     }
 
     pub(crate) fn has_every_server(self) -> bool {
-        matches!(self.principal.id, PrincipalId::Team(_)) && self.has_word(Grant::ALL_SERVERS)
+        let may_have_all = matches!(self.principal.id, PrincipalId::Team(_)) || self.principal.from_file;
+        may_have_all && self.has_word(Grant::ALL_SERVERS)
     }
 
     pub(crate) fn set_contains(self, server: Target<'_>) -> bool {

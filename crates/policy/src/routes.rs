@@ -96,8 +96,9 @@ impl<'a> Route<'a> {
 fn area(path: &str) -> Area {
     match segments(path) {
         [Some("mcp" | "sse"), ..]
-        | [Some(_), Some("mcp"), None, ..]
-        | [Some("toolset" | "servers"), Some(_), Some("mcp"), None, _]
+        | [Some(_), Some("mcp" | "sse"), None, ..]
+        | [Some(_), Some("mcp"), Some("sse"), None, _]
+        | [Some("toolset" | "servers"), Some(_), Some("mcp" | "sse"), None | Some("sse"), None]
         | [Some("mcp-rest"), Some("tools"), ..]
         | [Some("v1"), Some("mcp"), Some("tools"), None, _] => Area::Tools,
         [Some("v1"), Some("mcp"), ..] | [Some("mcp-rest"), Some("test"), ..] => Area::Servers,

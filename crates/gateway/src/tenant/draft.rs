@@ -57,7 +57,7 @@ impl<'a> Draft<'a> {
         self.state.policy.put_server(server.config().rules.clone());
         self.state.servers.insert(server.id().clone(), server.clone());
         for stem in server.namer.stems().filter(|_| server.config().enabled) {
-            self.state.by_stem.entry(stem.into()).or_default().push_back(server.clone());
+            self.state.by_stem.entry(stem.into()).or_default().push(server.clone());
         }
         server
     }

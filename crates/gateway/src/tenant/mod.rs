@@ -13,8 +13,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use toolyard_policy::TenantId;
-use toolyard_upstream::{FolderCache, Host, HostOptions, SchemaCache};
+use toolyard_policy::{ServerId, Subject, TenantId};
+use toolyard_upstream::{FolderCache, Host, HostOptions, ListKind, SchemaCache};
 
 pub use draft::{Changes, Draft};
 pub use state::State;
@@ -23,6 +23,8 @@ use crate::call::Meters;
 use crate::catalog::Links;
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
+use crate::server::Patience;
+use crate::{Access, Door, Trouble};
 
 pub struct Tenant {
     id: TenantId,
@@ -118,6 +120,15 @@ impl Tenant {
         }
         self.changed.send_replace(());
         outcome
+    }
+
+    /// Connects to a server as the operator would, and counts the tools that it offers.
+    pub async fn try_server(self: &Arc<Tenant>, id: &ServerId) -> Result<usize, Trouble> {
+        let server = self.state().server_by_id(id).cloned().ok_or(Trouble::Disabled)?;
+        let access = Arc::new(Access::new(self.clone(), Subject::Master, Door::Rest));
+        server.connect(&access).await?;
+        let tools = server.current(&access, ListKind::Tools, Patience::Full).await?.offers;
+        Ok(tools.iter().filter(|tool| server.config().rules.offers(&tool.own_name).is_ok()).count())
     }
 
     pub fn calls_in_flight(&self) -> usize {

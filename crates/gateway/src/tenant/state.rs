@@ -12,9 +12,9 @@ use crate::catalog::Namer;
 #[derive(Clone)]
 pub struct State {
     pub(super) policy: Snapshot,
-    pub(super) servers: imbl::HashMap<ServerId, Arc<Server>>,
+    pub(super) servers: imbl::OrdMap<ServerId, Arc<Server>>,
     /// The enabled servers, by how their names begin.
-    pub(super) by_stem: imbl::HashMap<Box<str>, imbl::Vector<Arc<Server>>>,
+    pub(super) by_stem: imbl::OrdMap<Box<str>, Vec<Arc<Server>>>,
     /// The tenant's section of the file, without its servers and keys.
     pub(super) profile: Arc<toolyard_config::Tenant>,
     /// What the file defined, in its order, so that a reload can tell what is gone.
@@ -31,8 +31,8 @@ impl State {
         policy.set_rules(profile.rules.clone());
         State {
             policy,
-            servers: imbl::HashMap::new(),
-            by_stem: imbl::HashMap::new(),
+            servers: imbl::OrdMap::new(),
+            by_stem: imbl::OrdMap::new(),
             profile: Arc::new(profile),
             file_servers: Arc::default(),
             file_keys: Arc::default(),

@@ -1,0 +1,67 @@
+//! The state of a tenant's servers, and restarting one of them.
+
+use serde::Serialize;
+use toolyard_gateway::{Access, ServerStatus};
+use toolyard_policy::Subject;
+
+use crate::error::require_admin;
+use crate::{Admin, Error, ErrorKind};
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    pub tenant: String,
+    pub version: &'static str,
+    pub servers: Vec<ServerStatus>,
+    /// What is wrong beyond any one server.
+    pub problems: Vec<String>,
+}
+
+impl Admin {
+    /// Never connects. A caller who is no admin sees only its own servers, and nothing that they have written.
+    pub fn status(&self, access: &Access) -> Result<Status, Error> {
+        let state = access.tenant().state();
+        let standing = access.standing(state.policy())?;
+        let sees_all = standing.role().reads_everything();
+        let visible =
+            state.servers_in_order().into_iter().filter(|server| sees_all || standing.sees(server.id()));
+        let servers = visible.map(|server| if sees_all { server.status() } else { outline(server.status()) });
+
+        let mut problems: Vec<String> =
+            state.fault().filter(|_| sees_all).map(str::to_owned).into_iter().collect();
+        if let Some(journal) = self.gateway.journal().filter(|_| access.caller().subject == Subject::Master) {
+            let journal = journal.status();
+            problems.extend(journal.full.map(|full| full.to_string()));
+            problems.extend(journal.error.map(|cause| format!("records wait in the journal: {cause}")));
+            problems.extend(
+                (journal.dropped > 0)
+                    .then(|| format!("{} records were lost to a full journal", journal.dropped)),
+            );
+        }
+        let (tenant, version) = (access.tenant().id().to_string(), env!("CARGO_PKG_VERSION"));
+        Ok(Status { tenant, version, servers: servers.collect(), problems })
+    }
+
+    /// Restarts the connections of the server with this id or name. Its calls in flight fail.
+    pub fn reconnect(&self, access: &Access, server: &str) -> Result<ServerStatus, Error> {
+        require_admin(access, "reconnect a server")?;
+        let state = access.tenant().state();
+        let found = state.server(server).ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("There is no server `{server:.200}`. Status lists those that exist"),
+            )
+        })?;
+        found.reconnect();
+        Ok(found.status())
+    }
+}
+
+fn outline(mut status: ServerStatus) -> ServerStatus {
+    if status.error.is_some() {
+        status.error = Some("The server is not working".to_owned());
+        status.remedy = Some("ask an admin, whose status says why".to_owned());
+    }
+    (status.pid, status.stderr, status.warnings) = Default::default();
+    status
+}

@@ -1,0 +1,45 @@
+//! The gateway's front doors: MCP, REST and the management API.
+//!
+//! A request passes the Host and Origin checks, finds its route in one table, and is authenticated there. A
+//! handler only turns its wire form into an operation, and the outcome back.
+
+// Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
+#![recursion_limit = "256"]
+
+mod authenticate;
+mod guard;
+mod health;
+mod incoming;
+mod listener;
+mod manage;
+mod mcp;
+mod reply;
+mod router;
+
+use std::sync::Arc;
+
+use toolyard_admin::Admin;
+use toolyard_gateway::Gateway;
+
+pub use listener::serve;
+#[doc(hidden)]
+pub use router::routes;
+
+/// What every request is served from.
+pub struct App {
+    admin: Arc<Admin>,
+    router: router::Router,
+    on_loopback: bool,
+    no_auth: bool,
+}
+
+impl App {
+    /// With `no_auth`, the tool routes need no key.
+    pub fn new(admin: Arc<Admin>, on_loopback: bool, no_auth: bool) -> Arc<App> {
+        Arc::new(App { admin, router: router::Router::new(), on_loopback, no_auth })
+    }
+
+    fn gateway(&self) -> &Gateway {
+        self.admin.gateway()
+    }
+}

@@ -1,0 +1,37 @@
+//! Status, reload and reconnect.
+
+use http::{Method, StatusCode};
+use serde::Deserialize;
+
+use crate::incoming::Incoming;
+use crate::reply::{self, Outcome, Rejection};
+use crate::router::Table;
+
+pub(super) fn register(table: &mut Table) {
+    table.add(Method::GET, "/v1/status", status);
+    table.add(Method::POST, "/v1/reload", reload);
+    table.add(Method::POST, "/v1/mcp/server/{id}/reconnect", reconnect);
+}
+
+async fn status(request: Incoming) -> Outcome {
+    Ok(reply::json(StatusCode::OK, &request.app.admin.status(&request.access)?))
+}
+
+async fn reload(mut request: Incoming) -> Outcome {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Options {
+        force: bool,
+    }
+    let body = request.bytes().await?;
+    let options = if body.is_empty() { Ok(Options::default()) } else { serde_json::from_slice(&body) };
+    let options = options.map_err(|cause| {
+        Rejection::sentence(StatusCode::BAD_REQUEST, format!("Send no body, or {{\"force\": true}}: {cause}"))
+    })?;
+    let force = options.force || request.query("force").is_some_and(|force| matches!(&*force, "true" | "1"));
+    Ok(reply::json(StatusCode::OK, &request.app.admin.reload_for(&request.access, force).await?))
+}
+
+async fn reconnect(request: Incoming) -> Outcome {
+    Ok(reply::json(StatusCode::OK, &request.app.admin.reconnect(&request.access, &request.param)?))
+}

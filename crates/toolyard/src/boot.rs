@@ -1,0 +1,147 @@
+//! Puts a gateway together from its files, data folder and database.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::bail;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use toolyard_admin::{Admin, Sources};
+use toolyard_config::{Config, Settings, WhenFull};
+use toolyard_gateway::{Foundation, Gateway};
+use toolyard_policy::KeyHash;
+use toolyard_store::{ErrorKind, Journal, JournalOptions, Location, Store};
+use toolyard_wire::Secret;
+
+use crate::data_folder::{CLIENT_KEY, DataFolder, DataFolderOption, MASTER_KEY};
+
+const DEFAULT_CONFIG: &str = "toolyard.yaml";
+
+#[derive(clap::Args)]
+pub(crate) struct ConfigOption {
+    /// A config file in any dialect, or a Hermes home; may be repeated [default: ./toolyard.yaml, if there]
+    #[arg(long, short, value_name = "FILE", env = "TOOLYARD_CONFIG")]
+    pub(crate) config: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    pub(crate) config: ConfigOption,
+    #[command(flatten)]
+    pub(crate) folder: DataFolderOption,
+    /// A PostgreSQL URL [default: SQLite in the data folder]
+    #[arg(long, value_name = "URL", env = "TOOLYARD_DATABASE_URL", hide_env_values = true)]
+    database_url: Option<String>,
+}
+
+pub(crate) struct Booted {
+    pub(crate) admin: Arc<Admin>,
+    pub(crate) folder: DataFolder,
+    /// Set on the start that made it.
+    pub(crate) new_master_key: Option<Secret>,
+}
+
+impl ConfigOption {
+    pub(crate) fn sources(&self) -> Sources {
+        let default =
+            Some(PathBuf::from(DEFAULT_CONFIG)).filter(|path| self.config.is_empty() && path.exists());
+        Sources::new(self.config.iter().cloned().chain(default).collect())
+    }
+}
+
+pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
+    allow_many_connections();
+    let mut sources = options.config.sources();
+    let mut config = sources.load()?;
+    for diagnostic in &config.diagnostics {
+        if diagnostic.is_error() { tracing::error!("{diagnostic}") } else { tracing::warn!("{diagnostic}") }
+    }
+    let folder = options.folder.find()?;
+    folder.create()?;
+    let (master_key, is_new) = match &config.settings.master_key {
+        Some(given) => (given.clone(), false),
+        None => folder.key_or_new(MASTER_KEY)?,
+    };
+    let store = open_store(options, &config.settings, &folder, &master_key).await.inspect_err(|error| {
+        // A key that was made for a database which has one already would only mislead.
+        let is_wrong = error
+            .downcast_ref()
+            .is_some_and(|error: &toolyard_store::Error| error.kind() == ErrorKind::WrongSecret);
+        if is_new && is_wrong {
+            let _ = std::fs::remove_file(folder.path().join(MASTER_KEY));
+        }
+    })?;
+    if is_new {
+        folder.key_or_new(CLIENT_KEY)?;
+    }
+    // Once the operator sets a master key, the keys that were made up for them no longer count.
+    sources.client_key = config.settings.master_key.is_none().then(|| folder.path().join(CLIENT_KEY));
+    sources.add_client_key(&mut config);
+
+    let journal =
+        Journal::open(&folder.path().join("journal"), store.clone(), journal_options(&config.settings))
+            .await?;
+    let mut foundation = Foundation::new(config.settings.clone(), store);
+    foundation.master_key = Some(KeyHash::of(master_key.expose()));
+    foundation.journal = Some(journal);
+    foundation.folder = Some(folder.path().to_owned());
+    let admin = Admin::start(Gateway::new(foundation), sources, config).await?;
+    Ok(Booted { admin, folder, new_master_key: is_new.then_some(master_key) })
+}
+
+/// A gateway that keeps no keys and no records. Its processes get their logs and homes in `folder`.
+pub(crate) async fn boot_in_memory(config: &Config, folder: Option<PathBuf>) -> anyhow::Result<Arc<Gateway>> {
+    let store = Store::open(Location::Memory, &toolyard_auth::mint_key()).await?;
+    let mut foundation = Foundation::new(config.settings.clone(), store);
+    foundation.folder = folder;
+    Ok(Gateway::new(foundation))
+}
+
+async fn open_store(
+    options: &Options,
+    settings: &Settings,
+    folder: &DataFolder,
+    master_key: &Secret,
+) -> anyhow::Result<Store> {
+    let url = options.database_url.as_deref().filter(|url| !url.is_empty()).map(Secret::from);
+    let location = match url.or_else(|| settings.database_url.clone()) {
+        Some(url) => Location::Postgres(url),
+        None => Location::Sqlite(folder.path().join("toolyard.db")),
+    };
+    let store = match Store::open(location.clone(), settings.secret_key.as_ref().unwrap_or(master_key)).await
+    {
+        // The database was made under a generated master key, and the operator has since chosen their own.
+        Err(error) if error.kind() == ErrorKind::WrongSecret && settings.secret_key.is_none() => {
+            let generated =
+                folder.key(MASTER_KEY)?.filter(|generated| generated != master_key).ok_or(error)?;
+            Store::open(location, &generated).await?
+        }
+        opened => opened?,
+    };
+    if !store.unimported_litellm_tables().await?.is_empty() {
+        bail!(
+            "this database holds LiteLLM's tables, whose keys and servers toolyard would not know; \
+             run `toolyard import litellm --database-url URL` first"
+        );
+    }
+    Ok(store)
+}
+
+fn journal_options(settings: &Settings) -> JournalOptions {
+    let mut options = JournalOptions::default();
+    options.max_backlog_bytes = settings.audit.max_backlog_bytes;
+    options.continue_when_full = settings.audit.when_full == WhenFull::Continue;
+    options.retention = settings.audit.retention;
+    options
+}
+
+/// Each client and each child costs descriptors, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    const ENOUGH: u64 = 1 << 16;
+    let mut limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < ENOUGH) {
+        limit.current = Some(limit.maximum.unwrap_or(ENOUGH).min(ENOUGH));
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
