@@ -15,6 +15,7 @@ pub(crate) const MASTER_KEY: &str = "sk-xtask-master-0123456789abcdef";
 pub(crate) struct Gateway {
     pub(crate) process: Process,
     pub(crate) address: SocketAddr,
+    pub(crate) data: PathBuf,
     _folder: TempDir,
 }
 
@@ -36,7 +37,7 @@ impl Gateway {
                 serde_json::from_slice(&std::fs::read(data.join("gateway.json")).ok()?).ok()?;
             announcement["url"].as_str()?.strip_prefix("http://")?.parse().ok()
         })?;
-        Ok(Gateway { process, address, _folder: folder })
+        Ok(Gateway { process, address, data, _folder: folder })
     }
 
     pub(crate) fn url(&self, path: &str) -> String {

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rusqlite::{Connection, OpenFlags};
 use serde_json::json;
 
 use super::load::{Generator, KEY, LEGACY, Load, MODERN, Work};
@@ -31,6 +32,8 @@ struct Sample {
     p50: f64,
     p99: f64,
     memory: f64,
+    /// Every request since the process started.
+    requests: usize,
 }
 
 pub(super) fn compare(bench: &Bench, work: Work, connections: usize) -> Result<Vec<Row>> {
@@ -71,7 +74,20 @@ fn through_toolyard(bench: &Bench, load: Load, upstream: &Upstream) -> Result<Sa
         "keys": {"bench": {"key": KEY, "object_permission": {"mcp_servers": ["bench"]}}},
     });
     let gateway = Gateway::start(bench.cores.pinned(&bench.binary), &config, &[])?;
-    gateway.explain(round(bench, load, &gateway.process, gateway.address, "bench-"))
+    let sample = gateway.explain(round(bench, load, &gateway.process, gateway.address, "bench-"))?;
+    if load.work != Work::Listing {
+        let records = successful_calls_on_record(&gateway)?;
+        ensure!(records == sample.requests, "{} calls left {records} records", sample.requests);
+    }
+    Ok(sample)
+}
+
+/// Reads the file itself: a restarted gateway would first store what the measured one had left undone.
+fn successful_calls_on_record(gateway: &Gateway) -> Result<usize> {
+    let database =
+        Connection::open_with_flags(gateway.data.join("toolyard.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let count = "SELECT count(*) FROM records WHERE kind = 'tool_call' AND status = 'success'";
+    Ok(database.query_row(count, [], |row| row.get::<_, i64>(0))?.try_into()?)
 }
 
 fn through_nginx(bench: &Bench, load: Load, upstream: &Upstream) -> Result<Sample> {
@@ -94,6 +110,14 @@ fn round(bench: &Bench, load: Load, process: &Process, address: SocketAddr, pref
 
     latencies.sort_unstable();
     let percentile = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1e6;
-    let cpu = cpu.as_secs_f64() * 1e6 / (warm_up + latencies.len()) as f64;
-    Ok(Sample { cpu, rate, p50: percentile(50), p99: percentile(99), memory })
+    let calls = warm_up + latencies.len();
+    let cpu = cpu.as_secs_f64() * 1e6 / calls as f64;
+    Ok(Sample {
+        cpu,
+        rate,
+        p50: percentile(50),
+        p99: percentile(99),
+        memory,
+        requests: load.connections + calls,
+    })
 }
