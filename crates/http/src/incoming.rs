@@ -45,6 +45,11 @@ impl Incoming {
         pairs.find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
+    /// A query parameter that is a switch, however Python or a shell spells that.
+    pub(crate) fn flag(&self, name: &str) -> Option<bool> {
+        Some(matches!(&*self.query(name)?.to_ascii_lowercase(), "true" | "1" | "yes" | "on"))
+    }
+
     /// The whole body, within `limits.request_bytes`.
     pub(crate) async fn bytes(&mut self) -> Result<Bytes, Unread> {
         let limit = self.app.gateway().settings().limits.request_bytes;

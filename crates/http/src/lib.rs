@@ -6,6 +6,7 @@
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 
+mod audit;
 mod authenticate;
 mod guard;
 mod health;
@@ -14,6 +15,7 @@ mod listener;
 mod manage;
 mod mcp;
 mod reply;
+mod rest;
 mod router;
 
 use std::sync::Arc;

@@ -86,6 +86,11 @@ impl Rejection {
         Rejection::of(status, json!({"detail": {"error": message.into()}}))
     }
 
+    /// `{"detail": {"error": code, "message": sentence}}`: `/mcp-rest`.
+    pub(crate) fn coded(status: StatusCode, code: &str, message: impl Into<String>) -> Rejection {
+        Rejection::of(status, json!({"detail": {"error": code, "message": message.into()}}))
+    }
+
     /// `{"detail": sentence}`: MCP routes before JSON-RPC begins.
     pub(crate) fn detail(status: StatusCode, message: impl Into<String>) -> Rejection {
         Rejection::of(status, json!({"detail": message.into()}))

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::incoming::Incoming;
 use crate::reply::{Outcome, Rejection, Response};
-use crate::{App, authenticate, guard, health, manage, mcp};
+use crate::{App, audit, authenticate, guard, health, manage, mcp, rest};
 
 type Handler<Input> = Box<dyn Fn(Input) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
@@ -41,6 +41,8 @@ fn table() -> Table {
     let mut table = Table::default();
     health::register(&mut table);
     mcp::register(&mut table);
+    rest::register(&mut table);
+    audit::register(&mut table);
     manage::register(&mut table);
     table
 }

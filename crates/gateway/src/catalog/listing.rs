@@ -122,6 +122,21 @@ impl Listed {
         })
     }
 
+    /// The tools that their servers' own filters withhold from everybody. Only an admin is shown any.
+    pub fn disabled(&self) -> impl Iterator<Item = Entry<'_>> {
+        let state = self.access.tenant.state();
+        let is_admin = self.access.standing(state.policy()).is_ok_and(|standing| standing.is_admin());
+        let parts = self.parts.iter().filter(move |_| is_admin && self.kind == ListKind::Tools);
+        parts.flat_map(move |Part { server, catalogue, .. }| {
+            let offers = catalogue.iter().flat_map(|catalogue| catalogue.offers.iter());
+            offers
+                .filter(|tool| {
+                    tool.utility.is_none() && server.config().rules.offers(&tool.own_name).is_err()
+                })
+                .map(move |offer| Entry { listed: self, server, offer, displaced: false })
+        })
+    }
+
     /// For each server, how many entries it gave, or why none.
     pub fn outcomes(&self) -> impl Iterator<Item = (&Arc<Server>, Result<usize, &Trouble>)> {
         self.parts.iter().map(|part| (&part.server, part.catalogue.as_ref().map(|_| part.shown.len())))

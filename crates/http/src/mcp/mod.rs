@@ -27,17 +27,21 @@ enum Selects {
     Names,
     Toolset,
     ServerAsItself,
+    /// As `Everything`, behind the three tools that find and run the others.
+    Proxy,
 }
 
-const STREAMABLE: [(&str, Selects); 5] = [
+const STREAMABLE: [(&str, Selects); 6] = [
     ("/mcp", Selects::Everything),
+    ("/mcp/proxy", Selects::Proxy),
     ("/{name}/mcp", Selects::Names),
     ("/mcp/{name}", Selects::Names),
     ("/toolset/{name}/mcp", Selects::Toolset),
     ("/servers/{name}/mcp", Selects::ServerAsItself),
 ];
 
-const OLD_SSE: [(&str, Selects); 6] = [
+const OLD_SSE: [(&str, Selects); 7] = [
+    ("/mcp/proxy/sse", Selects::Proxy),
     ("/sse", Selects::Everything),
     ("/mcp/sse", Selects::Everything),
     ("/{name}/sse", Selects::Names),
@@ -63,16 +67,23 @@ pub(crate) fn register(table: &mut Table) {
 
 impl Selects {
     fn narrow(self, request: &mut Incoming) -> Result<(), Rejection> {
+        match self {
+            Selects::ServerAsItself => request.access.view = View::Itself,
+            Selects::Proxy => request.access.view = View::Proxy,
+            _ => {}
+        }
         let name = request.param.as_str();
         let unknown = || {
             Rejection::detail(StatusCode::NOT_FOUND, format!("There is no MCP server or group `{name:.200}`"))
         };
         let state = || request.access.tenant().state();
         let scope = match self {
-            Selects::Everything => match request.header("x-mcp-servers").filter(|names| !names.is_empty()) {
-                Some(names) => Scope::of_list(names),
-                None => return Ok(()),
-            },
+            Selects::Everything | Selects::Proxy => {
+                match request.header("x-mcp-servers").filter(|names| !names.is_empty()) {
+                    Some(names) => Scope::of_list(names),
+                    None => return Ok(()),
+                }
+            }
             Selects::ServerAsItself => Scope::Server(state().server(name).ok_or_else(unknown)?.id().clone()),
             Selects::Toolset => state()
                 .policy()
@@ -94,9 +105,6 @@ impl Selects {
             },
         };
         request.access.narrow(scope);
-        if matches!(self, Selects::ServerAsItself) {
-            request.access.view = View::Itself;
-        }
         Ok(())
     }
 }
