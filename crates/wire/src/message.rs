@@ -7,6 +7,8 @@ use bytes::Bytes;
 use crate::json::write_string;
 use crate::{Json, Kind, Object, RpcError, code};
 
+const LARGEST_BATCH: usize = 1000;
+
 /// What one HTTP body, line or event holds.
 #[derive(Debug)]
 pub enum Frame {
@@ -62,6 +64,10 @@ impl Frame {
             id: None,
             error: RpcError::new(code::PARSE_ERROR, format!("Parse error: {cause}")),
         })?;
+        // Counted first, since a member of two bytes would become a message of hundreds.
+        if json.kind() == Kind::Array && json.has_more_items_than(LARGEST_BATCH) {
+            return Err(invalid(None, format_args!("a batch may hold {LARGEST_BATCH} messages")));
+        }
         match json.as_array() {
             None => Message::read(&json).map(Frame::Single),
             Some(members) if members.is_empty() => Err(invalid(None, "a batch needs at least one message")),
@@ -281,5 +287,12 @@ mod tests {
             let got = relay(input);
             assert!(got.starts_with(expected), "{input}: {got}");
         }
+    }
+
+    #[test]
+    fn a_batch_past_the_limit_is_refused_whole() {
+        let batch = |members: usize| Frame::parse(format!("[{}0]", "0,".repeat(members - 1)).into(), 8);
+        assert!(matches!(batch(LARGEST_BATCH), Ok(Frame::Batch(members)) if members.len() == LARGEST_BATCH));
+        assert!(batch(LARGEST_BATCH + 1).unwrap_err().error.message.contains("may hold 1000"));
     }
 }

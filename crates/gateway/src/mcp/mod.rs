@@ -49,8 +49,6 @@ pub mod code {
     pub const UNAVAILABLE: i64 = -31003;
 }
 
-const LARGEST_BATCH: usize = 1000;
-
 /// Starts on a request other than `initialize`, in the era of the client that `access` describes.
 pub fn exchange(access: Arc<Access>, Request { id, method, params }: Request) -> Exchange {
     let client = &access.client;
@@ -138,11 +136,9 @@ pub fn check_batch(revision: Revision, members: &[Result<Message, Malformed>]) -
     let opens =
         |request: &Request| request.method == "initialize" || PerRequest::of(&request.params).is_some();
     let why = if revision > Revision::V2025_03_26 {
-        "batches exist only up to revision 2025-03-26; send each message by itself".to_owned()
-    } else if members.len() > LARGEST_BATCH {
-        format!("a batch may hold {LARGEST_BATCH} messages")
+        "batches exist only up to revision 2025-03-26; send each message by itself"
     } else if members.iter().any(|member| matches!(member, Ok(Message::Request(request)) if opens(request))) {
-        "`initialize` and modern requests cannot be part of a batch".to_owned()
+        "`initialize` and modern requests cannot be part of a batch"
     } else {
         return Ok(());
     };

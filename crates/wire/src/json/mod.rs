@@ -149,6 +149,10 @@ impl Json {
         Json(Bytes::copy_from_slice(&self.0))
     }
 
+    pub(crate) fn has_more_items_than(&self, most: usize) -> bool {
+        scan::children(&self.0).nth(most).is_some()
+    }
+
     /// An array's items, or an object's keys and values in turn.
     fn children(&self) -> impl Iterator<Item = Json> {
         scan::children(&self.0).map(|span| Json(self.0.slice(span)))
