@@ -168,6 +168,11 @@ impl Client {
     pub fn session(&self) -> Option<&Arc<Session>> {
         self.session.as_ref()
     }
+
+    /// The session that `initialize` opened. A modern client on a two-way channel has one only to cancel by.
+    pub(crate) fn legacy_session(&self) -> Option<&Arc<Session>> {
+        self.session().filter(|_| self.era() == Era::Legacy)
+    }
 }
 
 impl Door {

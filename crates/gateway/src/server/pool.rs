@@ -248,7 +248,7 @@ impl Pool {
             _ if modern => Holder::ModernCallers,
             Isolation::PerKey => Holder::Key(access.identity()),
             Isolation::PerClient => {
-                let session = access.client.session().map(|session| session.id());
+                let session = access.client.legacy_session().map(|session| session.id());
                 Holder::Client(access.identity(), session, access.client.capabilities)
             }
             _ => Holder::Everyone,
@@ -289,13 +289,13 @@ impl Pool {
             options.protocol = Some(Protocol::Modern);
         }
         let private = matches!(key.holder, Holder::Key(_) | Holder::Client(..));
-        let opener = client.session().filter(|_| private).map(|session| Opener {
+        let opener = client.legacy_session().filter(|_| private).map(|session| Opener {
             session: Arc::downgrade(session),
             alone: options.exclusive,
             asker: want.asker.cloned(),
         });
         let lane = Lane::new(want.config.clone(), options, self.audience.clone(), opener);
-        if let Some(session) = client.session().filter(|_| private) {
+        if let Some(session) = client.legacy_session().filter(|_| private) {
             session.note_private(&lane);
         }
         lane
