@@ -17,7 +17,6 @@ pub(crate) struct Namer {
     /// Whether a name whose characters had to be replaced goes without a hash, as in Hermes.
     hermes: bool,
     max_length: usize,
-    server_id: String,
     authority: String,
 }
 
@@ -39,7 +38,6 @@ impl Namer {
             default_prefix: joined(handle),
             hermes,
             max_length: naming.max_length.max(HASH_LENGTH + 1),
-            server_id: server.rules.id.to_string(),
             authority,
         }
     }
@@ -59,7 +57,7 @@ impl Namer {
             return self.compose(&self.default_prefix, own);
         }
         let name = format!("{}{}", self.default_prefix, plain(own, self.hermes));
-        self.shorten(&name, &format!("{}/{own}", self.server_id))
+        self.shorten(&name, &format!("{}/{own}", self.authority))
     }
 
     fn compose(&self, prefix: &str, own: &str) -> String {
