@@ -1,6 +1,6 @@
 //! What a client can do for a server, and how much it wants to hear from it.
 
-use crate::{Json, Object};
+use crate::{Json, Object, Revision};
 
 /// The client capabilities that a gateway can route back to a client. Others are never passed on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,6 +58,19 @@ impl ClientCapabilities {
             "roots/list" => Self::ROOTS,
             _ => return None,
         })
+    }
+
+    /// Without those that came after `revision`, whose questions a client of it could not read.
+    #[must_use]
+    pub fn within(self, revision: Revision) -> Self {
+        let newest = Self::ELICITATION_URL.with(Self::SAMPLING_TOOLS);
+        match revision {
+            Revision::V2024_11_05 | Revision::V2025_03_26 => {
+                self.without(newest.with(Self::ELICITATION_FORM))
+            }
+            Revision::V2025_06_18 => self.without(newest),
+            _ => self,
+        }
     }
 
     pub const fn contains(self, other: Self) -> bool {

@@ -89,7 +89,7 @@ pub async fn initialize(access: &mut Access, params: &Object) -> Result<(Arc<Ses
     let session = access.open_session(Handshake {
         id: toolyard_auth::random_id(),
         revision,
-        capabilities: Capabilities::read(&params.object("capabilities").unwrap_or_default()),
+        capabilities: Capabilities::read(&params.object("capabilities").unwrap_or_default()).within(revision),
         client_info: info.map(Json::detached),
     })?;
     let (result, info) = introduce(access, Object::new().with("protocolVersion", revision.as_str())).await;
