@@ -134,9 +134,13 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
         if call.continuation.as_ref().is_some_and(|earlier| earlier.server != *target.server.id()) {
             return Err(invalid("The name now leads to another server; call anew without the requestState"));
         }
+        let arguments = call.params.present("arguments");
+        if let Some(kind) = arguments.map(Json::kind).filter(|kind| *kind != Kind::Object) {
+            return Err(invalid(format!("`arguments` must be an object, not {kind}")));
+        }
         let mut price = 0.0;
         if call.kind == CallKind::Tool {
-            check_arguments(permit, target.own_name(), call.params.present("arguments"))?;
+            check_arguments(permit, target.own_name(), arguments)?;
             if let Some(utility) = target.offer().and_then(|tool| tool.utility) {
                 utility::check(utility, call)?;
             }
@@ -151,9 +155,6 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
 
 fn check_arguments(permit: &Permit<'_>, tool: &str, arguments: Option<&Json>) -> Result<(), Failure> {
     let Some(arguments) = arguments else { return Ok(()) };
-    if arguments.kind() != Kind::Object {
-        return Err(invalid(format!("`arguments` must be an object, not {}", arguments.kind())));
-    }
     if !permit.restricts_arguments(tool) {
         return Ok(());
     }

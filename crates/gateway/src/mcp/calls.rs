@@ -37,6 +37,12 @@ pub(super) fn read(method: &str, params: Object) -> Result<Call, RpcError> {
     if let Some(meta) = params.present("_meta").filter(|meta| meta.kind() != Kind::Object) {
         return Err(RpcError::invalid_params(format!("`_meta` must be an object, not {}", meta.kind())));
     }
+    if kind.is_completion() {
+        let argument = params.object("argument").unwrap_or_default();
+        if argument.str("name").is_none() || argument.str("value").is_none() {
+            return Err(RpcError::invalid_params("`argument` needs the strings `name` and `value`"));
+        }
+    }
     Ok(Call::new(kind, name, params))
 }
 
