@@ -97,6 +97,10 @@ impl Failure {
             own.message = clean.as_str().unwrap_or_default().into_owned();
         }
         if own.code == code::URL_ELICITATION_REQUIRED {
+            if let Some(session) = access.client.legacy_session() {
+                let visits = own.data.as_ref().and_then(|data| data.member("elicitations")?.as_array());
+                visits.iter().flatten().for_each(|visit| lane.note_visit(visit, Arc::downgrade(session)));
+            }
             // Its links carry tokens that are meant for the user.
             return if access.client.era() == Era::Modern {
                 Failure::VisitFirst(own)

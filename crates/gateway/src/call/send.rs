@@ -30,7 +30,8 @@ pub(super) async fn send(
 ) -> Result<Object, Failure> {
     if let Some(relay) = &call.relay {
         let asker = target.server.asker(access).cloned();
-        relay.set_source(Source { target: target.clone(), lane: lane.clone(), asker });
+        let session = access.client.legacy_session().map(Arc::downgrade).unwrap_or_default();
+        relay.set_source(Source { target: target.clone(), lane: lane.clone(), asker, session });
     }
     let hop = Hop { access, target, lane, era };
     if era == Era::Modern {
@@ -132,6 +133,9 @@ impl Hop<'_> {
                 }
                 outcome => return self.read(outcome, &call),
             };
+            if asking.object("inputRequests").is_none() && asking.str("requestState").is_none() {
+                return Err(self.nonsense("its `input_required` holds neither requests nor state"));
+            }
             if self.access.client.era() == Era::Modern {
                 return Ok(asking);
             }

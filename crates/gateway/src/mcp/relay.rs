@@ -11,6 +11,7 @@ use toolyard_wire::{
     ClientCapabilities, Era, Json, Message, Notification, Object, Revision, RpcError, adapt, code,
 };
 
+use super::Session;
 use super::questions::Questions;
 use crate::catalog::Target;
 use crate::server::Lane;
@@ -38,6 +39,8 @@ pub(crate) struct Source {
     pub(crate) target: Target,
     pub(crate) lane: Arc<Lane>,
     pub(crate) asker: Option<Arc<str>>,
+    /// Dangling for a client that has none.
+    pub(crate) session: Weak<Session>,
 }
 
 #[derive(Default)]
@@ -254,6 +257,9 @@ impl Listener for Relay {
     }
 
     fn question(&self, question: Question) {
+        if let (Some(source), Some(params)) = (self.source(), &question.params) {
+            source.lane.note_visit(params, source.session.clone());
+        }
         self.pass_on(question, self.asker());
     }
 

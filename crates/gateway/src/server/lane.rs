@@ -1,6 +1,6 @@
 //! One connection of a server, and the clients who listen to it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -17,6 +17,10 @@ use crate::mcp::{ELICITATION_COMPLETE, LOG, Session};
 
 /// Many servers never announce a change, so a list this old is fetched again when somebody wants it.
 const LISTING_AGE: Duration = Duration::from_secs(30);
+
+/// URL elicitations whose completion one connection waits for. The oldest is forgotten first.
+const VISITS_KEPT: usize = 1024;
+const LONGEST_VISIT_ID: usize = 1024;
 
 pub(crate) struct Lane {
     pub(crate) connection: Connection,
@@ -48,6 +52,8 @@ struct Ears {
     announcements: [AtomicU32; 4],
     subscribers: Mutex<HashMap<u64, Subscriber>>,
     next_subscriber: AtomicU64,
+    /// The session that was given each `elicitationId`.
+    visits: Mutex<VecDeque<(String, Weak<Session>)>>,
 }
 
 struct Subscriber {
@@ -77,6 +83,7 @@ impl Lane {
             announcements: Default::default(),
             subscribers: Mutex::default(),
             next_subscriber: AtomicU64::new(0),
+            visits: Mutex::default(),
         });
         options.observer = Some(ears.clone());
         let connection = Connection::new(config.clone(), options);
@@ -128,6 +135,17 @@ impl Lane {
         } else {
             self.connection.list(kind).await
         }
+    }
+
+    /// Notes who is shown a URL elicitation, since its completion comes outside any call.
+    pub(crate) fn note_visit(&self, elicitation: &Json, session: Weak<Session>) {
+        let id = elicitation.member("elicitationId").and_then(|id| id.as_str().map(String::from));
+        let Some(id) = id.filter(|id| id.len() <= LONGEST_VISIT_ID) else { return };
+        let mut visits = self.ears.visits.lock();
+        if visits.len() >= VISITS_KEPT {
+            visits.pop_front();
+        }
+        visits.push_back((id, session));
     }
 
     /// How often the server has said that this list changed.
@@ -217,7 +235,12 @@ impl Observer for Ears {
     }
 
     fn elicitation_complete(&self, params: Object) {
-        if let Some(session) = self.sole_session() {
+        let visitor = params.str("elicitationId").and_then(|completed| {
+            let mut visits = self.visits.lock();
+            let at = visits.iter().rposition(|(id, _)| *id == completed)?;
+            visits.remove(at)?.1.upgrade()
+        });
+        if let Some(session) = visitor.or_else(|| self.sole_session()) {
             session.watcher().relay().notify(ELICITATION_COMPLETE, params);
         }
     }
