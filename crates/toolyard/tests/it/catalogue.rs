@@ -58,7 +58,7 @@ async fn cursors_that_loop_end_and_an_empty_one_is_followed() {
     });
     let mocks = [("a", &looping), ("b", &empty_looping), ("c", &two_pages), ("d", &endless)];
     let servers: Value = mocks.iter().map(|(name, mock)| (*name, mock.entry(Transport::Stdio))).collect();
-    let yard = serve(json!({"mcp_servers": servers, "limits": {"listing_wait": 30}})).await;
+    let yard = serve(json!({"mcp_servers": servers})).await;
     let names = yard.client(Door::LEGACY).await.tool_names().await;
     assert_eq!(names, ["a-x", "a-y", "b-x", "b-y", "c-x", "c-y", "d-x"]);
     assert_eq!(endless.requests("tools/list").len(), 50);
@@ -165,6 +165,8 @@ async fn schemas_are_made_valid_for_all_and_portable_where_asked() {
     assert_eq!(schema("portable-no_properties")["properties"], json!({}));
     assert!(schema("portable-no_items")["properties"]["list"]["items"].is_object());
     assert!(!schema("portable-odd_extra")["additionalProperties"].is_string());
+    assert_contains(yard.logs(), "`no_type`");
+    assert_lacks(yard.logs(), "`good`");
 }
 
 #[tokio::test]

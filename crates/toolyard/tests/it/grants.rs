@@ -1,6 +1,6 @@
 //! What a grant or a filter hides can be neither found nor used, and a refusal sends nothing upstream.
 
-use toolyard_testkit::{Client, Door, Era, List, Mock, Revision, Transport, Value, json};
+use toolyard_testkit::{Client, Door, Era, List, Message, Mock, Revision, Transport, Value, json};
 
 use crate::support::*;
 
@@ -158,4 +158,45 @@ async fn a_name_given_twice_cannot_slip_a_hidden_tool_past_the_grant() {
         client.post(request).send().await.reply().error();
     }
     assert!(uses(&mock).is_empty());
+}
+
+#[tokio::test]
+async fn a_grant_binds_rest_the_search_tools_and_a_key_given_to_stdio() {
+    let mock = stocked("up");
+    let grant = |search| json!({"mcp_servers": ["up"], "mcp_tool_permissions": {"up": ["read"]}, "mcp_tool_search_enabled": search});
+    let keys = json!({"ann": {"key": ANN, "object_permission": grant(false)}, "bob": {"key": BOB, "object_permission": grant(true)}});
+    let config = json!({"mcp_servers": {"up": mock.entry(Transport::Http)}, "keys": keys});
+    let yard = serve(config.clone()).await;
+
+    let listing = yard.http("GET", "/mcp-rest/tools/list").key(ANN).send().await.expect(200).json();
+    assert_eq!(listing["tools"].as_array().unwrap().len(), 1, "{listing}");
+    for (name, status) in [("read", 200), ("write", 403), ("up-write", 403)] {
+        let call =
+            yard.http("POST", "/mcp-rest/tools/call").key(ANN).json(json!({"server_id": "up", "name": name}));
+        call.send().await.expect(status);
+    }
+
+    for door in ERAS.map(Door::of) {
+        let searcher = yard.dial(door).key(BOB).connect().await;
+        let found = searcher.call("mcp_tool_search", json!({"query": "read write"})).await.text();
+        assert!(found.contains("up-read") && !found.contains("write"), "{found}");
+        searcher.call("mcp_tool_call", json!({"tool_name": "up-read"})).await.text();
+        reason(&searcher.call("mcp_tool_call", json!({"tool_name": "up-write"})).await);
+
+        let admin = yard.dial_at("/mcp/proxy", door).connect().await;
+        let hidden = Message::new(admin.call("search_tools", json!({"query": "write"})).await.text());
+        let hidden = json!({"tool_id": hidden[0]["tool_id"].as_str().unwrap()});
+        let ann = yard.dial_at("/mcp/proxy", door).key(ANN).connect().await;
+        assert_eq!(ann.call("search_tools", json!({"query": "write"})).await.text(), "[]");
+        reason(&ann.call("get_tool_schema", hidden.clone()).await);
+        reason(&ann.call("call_tool", hidden).await);
+    }
+
+    let piped = launch().config(config).env("TOOLYARD_KEY", ANN);
+    for revision in [Revision::NEWEST_LEGACY, Revision::NEWEST] {
+        let client = piped.stdio(revision).connect().await;
+        assert_hidden(&client, "up-write").await;
+        assert_eq!(client.tool_names().await, ["up-read"]);
+    }
+    assert!(uses(&mock).iter().all(|params| params["name"] == "read"), "{:?}", uses(&mock));
 }

@@ -1,6 +1,6 @@
 //! The names under which tools and prompts are offered.
 
-use toolyard_testkit::{Client, Door, List, Mock, Transport, Value, json};
+use toolyard_testkit::{Client, Door, List, Mock, Transport, Value, eventually, json};
 
 use crate::support::*;
 
@@ -44,6 +44,10 @@ async fn a_separator_inside_a_name_confuses_nothing_and_a_call_needs_no_listing(
         assert_eq!(client.call(name, json!({})).await.text(), tool);
     }
     assert_eq!(client.call("my_wiki-get", json!({})).await.code(), -32602);
+    for (server, tool) in [("my_wiki", "get-page"), ("my_wiki", "page__history"), ("my", "wiki-get-page")] {
+        let query = format!("/v1/audit?server={server}&tool={tool}");
+        eventually(&query, async || (yard.get(&query).await.json()["total"] == 1).then_some(())).await;
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Arguments, results and errors keep their bytes.
 
 use fastrand::Rng;
-use toolyard_testkit::{Door, Era, List, Reply, Transport, json};
+use toolyard_testkit::{Door, Era, List, Message, Mock, Reply, Revision, Transport, json};
 
 use crate::support::*;
 
@@ -184,9 +184,53 @@ async fn a_pretty_printed_request_reaches_a_pipe_as_one_line() {
 #[tokio::test]
 async fn megabytes_pass_whole() {
     let arguments = json!({"text": "0123456789abcdeé".repeat(100_000)}).to_string();
-    for route in Route::all().into_iter().skip(7) {
+    let routes = [
+        Route { door: Door::LEGACY, upstream: Era::Modern, transport: Transport::Http },
+        Route { door: Door::SSE, upstream: Era::Legacy, transport: Transport::Sse },
+        Route { door: Door::Stdio(Revision::NEWEST), upstream: Era::Legacy, transport: Transport::Stdio },
+    ];
+    for route in routes {
         let mock = route.mock();
         let rig = route.start(mock.echo("echo")).await;
         assert!(rig.dial().connect().await.call_raw("up-echo", &arguments).await.text() == arguments);
+    }
+}
+
+#[tokio::test]
+async fn rest_and_the_search_tools_keep_the_bytes_too() {
+    let mock = Mock::legacy();
+    let grant = json!({"mcp_servers": ["up"], "mcp_tool_search_enabled": true});
+    let keys = json!({"ann": {"key": ANN, "object_permission": grant}});
+    let yard =
+        serve(json!({"mcp_servers": {"up": mock.echo("mirror").entry(Transport::Http)}, "keys": keys})).await;
+    let searcher = yard.dial(Door::MODERN).key(ANN).connect().await;
+    let proxy = yard.dial_at("/mcp/proxy", Door::LEGACY).connect().await;
+    let found = Message::new(proxy.call("search_tools", json!({"query": "mirror"})).await.text());
+
+    for seed in 0..CASES {
+        let mut writer = Writer { rng: Rng::with_seed(seed), gaps: &["", " ", "\n"] };
+        let (arguments, structured) = (writer.object(4), writer.object(4));
+        mock.fixed(
+            "mirror",
+            Reply::Verbatim(format!(r#"{{"content":[],"structuredContent":{structured}}}"#)),
+        );
+        let with = |target: &str| format!(r#"{{{target},"arguments":{arguments}}}"#);
+        let check = |reply: Message, path: &str| {
+            assert_eq!(reply.raw_at(path), structured, "seed {seed}");
+            assert_eq!(
+                mock.requests("tools/call").pop().unwrap().raw_at("/params/arguments"),
+                arguments,
+                "seed {seed}"
+            );
+        };
+        let rest =
+            yard.http("POST", "/mcp-rest/tools/call").json(with(r#""server_id":"up","name":"mirror""#));
+        check(Message::new(rest.send().await.expect(200).body), "/structuredContent");
+        check(
+            searcher.call_raw("mcp_tool_call", &with(r#""tool_name":"up-mirror""#)).await,
+            "/result/structuredContent",
+        );
+        let by_id = with(&format!(r#""tool_id":{}"#, found[0]["tool_id"]));
+        check(proxy.call_raw("call_tool", &by_id).await, "/result/structuredContent");
     }
 }

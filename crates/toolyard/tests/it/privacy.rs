@@ -156,3 +156,47 @@ async fn only_the_client_that_was_asked_can_answer() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_question_for_a_caller_that_cannot_be_asked_goes_to_no_other_of_that_key() {
+    for (era, transport) in
+        [(Era::Legacy, Transport::Stdio), (Era::Legacy, Transport::Http), (Era::Modern, Transport::Http)]
+    {
+        let mock = Mock::of(era);
+        mock.tool("rude", |call| async move {
+            call.log("error", "confidential");
+            format!("{:?}", call.ask_regardless("elicitation/create", form("confidential")).await)
+        });
+        let yard = serve_one(mock.entry(transport)).await;
+        let mut bystanders = Vec::new();
+        for door in Door::NETWORK {
+            bystanders.push(able(&yard, door, ANN).await);
+        }
+        let rest = yard
+            .http("POST", "/mcp-rest/tools/call")
+            .key(ANN)
+            .json(json!({"server_id": "up", "name": "rude"}));
+        assert_lacks(rest.send().await.body, "accept");
+        let sessionless = yard.dial(Door::LEGACY).key(ANN).open().await;
+        assert_lacks(sessionless.call("up-rude", json!({})).await.raw(), "accept");
+        assert_eq!(mock.requests("tools/call").len(), 2);
+        for bystander in &bystanders {
+            bystander.tool_names().await;
+            assert_lacks(transcript(&bystander.received()), "confidential");
+        }
+    }
+}
+
+#[tokio::test]
+async fn callers_that_cannot_be_told_apart_are_not_asked_by_a_shared_process() {
+    let mock = Mock::legacy();
+    mock.gated("slow");
+    let config = one_server(add_asking_tool(&mock).entry(Transport::Stdio));
+    let yard = launch().config(config).arg("--no-auth").serve().await;
+    let dial = || Client::to(yard.url("/mcp"), Door::MODERN).capabilities(every_capability()).connect();
+    let (waiting, asking) = (dial().await, dial().await);
+    waiting.begin_call("up-slow", json!({}));
+    mock.wait_for(1, "tools/call").await;
+    assert_contains(asking.call("up-ask", ask_form("confidential")).await.text(), "isolation");
+    assert_lacks(transcript(&waiting.received()), "confidential");
+}

@@ -70,7 +70,7 @@ async fn its_client_calls_its_server_between_any_two_eras() {
     let url = serve_greeter().await;
     let servers =
         json!({"legacy": {"url": url, "protocol": "legacy"}, "modern": {"url": url, "protocol": "modern"}});
-    let yard = serve(json!({"mcp_servers": servers, "limits": {"listing_wait": 30}})).await;
+    let yard = serve(json!({"mcp_servers": servers})).await;
     let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
     for lifecycle in [ClientLifecycleMode::Initialize, discover] {
         let config =

@@ -1,6 +1,8 @@
 //! Shorthand that the subjects share.
 
-use toolyard_testkit::{Dial, Door, Era, Launch, Message, Mock, Revision, Transport, Value, Yard, json};
+use toolyard_testkit::{
+    DEADLINE, Dial, Door, Era, Launch, Message, Mock, Revision, Transport, Value, Yard, json,
+};
 
 pub(crate) const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
 pub(crate) const LEGACY_REVISIONS: [Revision; 4] =
@@ -15,7 +17,16 @@ pub(crate) fn launch() -> Launch {
 }
 
 pub(crate) async fn serve(config: Value) -> Yard {
-    launch().config(config).serve().await
+    launch().config(patient(config)).serve().await
+}
+
+/// Keeps a busy machine from costing a listing one of its servers.
+pub(crate) fn patient(mut config: Value) -> Value {
+    let wait = &mut config["limits"]["listing_wait"];
+    if wait.is_null() {
+        *wait = DEADLINE.as_secs().into();
+    }
+    config
 }
 
 /// A gateway with one server, `up`, and [`two_keys`].
@@ -96,7 +107,7 @@ pub(crate) enum Rig {
 impl Rig {
     pub(crate) async fn start(door: Door, config: Value) -> Rig {
         match door {
-            Door::Stdio(revision) => Rig::Piped(launch().config(config), revision),
+            Door::Stdio(revision) => Rig::Piped(launch().config(patient(config)), revision),
             _ => Rig::Listening(serve(config).await, door),
         }
     }

@@ -26,7 +26,7 @@ async fn every_client_revision_reaches_every_server_revision() {
     let servers: Value = mocks.iter().map(|(name, entry, _)| (name, entry.clone())).collect();
     let mut tools: Vec<String> = mocks.iter().map(|(name, ..)| format!("{name}-who")).collect();
     tools.sort();
-    let config = json!({"mcp_servers": servers, "limits": {"listing_wait": 30}});
+    let config = patient(json!({"mcp_servers": servers}));
     let yard = serve(config.clone()).await;
 
     let revisions = Revision::ALL.iter().copied();
@@ -219,7 +219,7 @@ async fn a_call_whose_connection_breaks_fails_and_is_not_sent_again() {
         let mock = route.mock();
         mock.tool("crash", |call| async move { call.crash(3) });
         let rig = route.start(&mock).await;
-        assert_contains(rig.dial().connect().await.call("up-crash", json!({})).await.failure(), "up");
+        assert_contains(rig.dial().connect().await.call("up-crash", json!({})).await.failure(), "`up`");
         assert_eq!(mock.requests("tools/call").len(), 1);
     }
 }
