@@ -106,12 +106,13 @@ fn completion(completion: &mut Object) {
 
 /// Fits a server's error to a client. It keeps its code wherever the client's era allows that code.
 pub fn error(method: &str, mut error: RpcError, from: Era, to: Era) -> RpcError {
+    let needed = error.data.as_ref().and_then(|data| data.member("requiredCapabilities"));
     error.code = match (error.code, to) {
         // These are about the server's hop, which the client can do nothing about.
         (code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION, _) if from == Era::Modern => code::INTERNAL_ERROR,
-        (code::MISSING_CLIENT_CAPABILITY, _) if from == Era::Modern => {
-            let needed = error.data.as_ref().and_then(|data| data.member("requiredCapabilities"));
-            if let Some(needed) = needed.filter(|_| to == Era::Legacy) {
+        // A legacy server may use the number for anything, but one that names capabilities means the same.
+        (code::MISSING_CLIENT_CAPABILITY, _) if from == Era::Modern || needed.is_some() => {
+            if let Some(needed) = needed.filter(|_| (from, to) == (Era::Modern, Era::Legacy)) {
                 error.message = format!("{} (the client must declare {needed})", error.message);
             }
             error.code

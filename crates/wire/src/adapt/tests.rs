@@ -79,3 +79,12 @@ fn errors_keep_their_code_where_the_era_allows_it() {
         assert_eq!(error(method, RpcError::new(sent, "no"), from, to).code, expected, "{method} {sent}");
     }
 }
+
+#[test]
+fn a_legacy_server_can_name_the_capability_that_a_modern_client_lacks() {
+    let bare = RpcError::new(-32021, "no");
+    let data = Json::parse(r#"{"requiredCapabilities":{"sampling":{}}}"#).unwrap();
+    let named = RpcError { data: Some(data), ..bare.clone() };
+    assert_eq!(error("tools/call", named.clone(), Era::Legacy, Era::Modern), named);
+    assert_eq!(error("tools/call", bare, Era::Legacy, Era::Modern).code, -32603);
+}
