@@ -20,5 +20,5 @@ pub use call::{
 pub use catalog::{Entry, Listed, list};
 pub use gateway::{Foundation, Gateway, Turned};
 pub use search::{is_search_tool, search_tools};
-pub use server::{Server, ServerStatus, Trouble};
+pub use server::{Health, Server, ServerStatus, Trouble};
 pub use tenant::{Changes, Draft, State, Tenant};

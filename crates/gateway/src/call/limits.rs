@@ -149,6 +149,12 @@ impl Meters {
         }
     }
 
+    pub(crate) fn spent(&self, principal: &Principal) -> f64 {
+        let (purse, period) = purse(principal, Timestamp::now());
+        let counted = self.counters.lock().spent.get(&purse).copied();
+        counted.filter(|(counted_in, _)| *counted_in >= period).map_or(0.0, |(_, balance)| balance)
+    }
+
     pub(crate) fn sweep(&self, policy: &Snapshot) {
         let mut counters = self.counters.lock();
         counters.rates.retain(|_, (began, _)| began.elapsed() < MINUTE);

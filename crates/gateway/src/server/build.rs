@@ -118,7 +118,7 @@ fn may_be_shared(tenant: &Tenant, config: &toolyard_config::Server) -> bool {
 }
 
 /// Outside the default tenant a process is walled in unless the operator says otherwise.
-fn raise_wall(tenant: &Tenant, config: &mut toolyard_config::Server) {
+pub(super) fn raise_wall(tenant: &Tenant, config: &mut toolyard_config::Server) {
     let mut wall = match &config.sandbox {
         SandboxSetting::On(wall) => wall.clone(),
         SandboxSetting::Unset if !tenant.id().is_default() => Sandbox::default(),

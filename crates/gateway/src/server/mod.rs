@@ -3,6 +3,7 @@
 mod build;
 mod lane;
 mod pool;
+mod probe;
 mod status;
 mod trouble;
 
@@ -18,6 +19,7 @@ use toolyard_wire::{ClientCapabilities, Json};
 
 pub(crate) use build::SharedPools;
 pub(crate) use lane::{Lane, Subscribed};
+pub use probe::Health;
 pub use status::ServerStatus;
 pub use trouble::Trouble;
 

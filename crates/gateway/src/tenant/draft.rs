@@ -174,6 +174,14 @@ impl<'a> Draft<'a> {
         changes
     }
 
+    /// For a tenant that no file defines: drops what a file gave it, and takes the process's current defaults.
+    pub fn apply_defaults(&mut self) -> Changes {
+        let defaults = toolyard_config::Tenant::new(self.tenant.id().clone(), &self.tenant.common.settings());
+        let changes = self.apply_file(defaults, false);
+        self.state.in_file = false;
+        changes
+    }
+
     /// Removes everything, so that no caller who was let in earlier can do anything more.
     pub(super) fn clear(&mut self) {
         let principals = self.state.policy.principals();

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use toolyard_policy::{ServerId, Subject, TenantId};
+use toolyard_policy::{Principal, ServerId, Subject, TenantId};
 use toolyard_upstream::{FolderCache, Host, HostOptions, ListKind, SchemaCache};
 
 pub use draft::{Changes, Draft};
@@ -133,6 +133,11 @@ impl Tenant {
 
     pub fn calls_in_flight(&self) -> usize {
         self.meters.in_flight()
+    }
+
+    /// What counts against the principal's budget now. Other processes' calls show after a few seconds.
+    pub fn spent(&self, principal: &Principal) -> f64 {
+        self.meters.spent(principal)
     }
 
     pub fn processes(&self) -> usize {

@@ -28,6 +28,7 @@ enum Step {
     Save(Document, Expect),
     Delete([String; 3], Expect),
     Require([String; 3], Expect),
+    RequireUnchanged { tenant: String, kinds: Vec<String>, since: Position },
     DeleteTenant(String),
 }
 
@@ -78,6 +79,13 @@ impl Batch {
     pub fn require(self, tenant: &str, kind: &str, id: &str, version: Option<Position>) -> Batch {
         let expect = version.map_or(Expect::Present, Expect::Version);
         self.then(Step::Require([tenant, kind, id].map(str::to_owned), expect))
+    }
+
+    /// Fails the batch with `Stale` if the tenant, or any of its documents of these kinds, has been written or
+    /// deleted after `since`: for a batch that was decided on a copy of them all.
+    pub fn require_unchanged(self, tenant: &str, kinds: &[&str], since: Position) -> Batch {
+        let kinds = kinds.iter().map(|&kind| kind.to_owned()).collect();
+        self.then(Step::RequireUnchanged { tenant: tenant.to_owned(), kinds, since })
     }
 
     /// Removes the tenant's documents, records and spend, and whatever journals still hold of it.
@@ -147,6 +155,7 @@ fn apply(sql: &mut dyn Sql, keys: &Keys, batch: &Batch) -> Result<Position> {
             Step::Save(document, expect) => writer.save(document, *expect)?,
             Step::Delete(path, expect) => writer.delete(path.each_ref().map(String::as_str), *expect)?,
             Step::Require(path, expect) => _ = writer.check(path.each_ref().map(String::as_str), *expect)?,
+            Step::RequireUnchanged { tenant, kinds, since } => writer.check_unchanged(tenant, kinds, *since)?,
             Step::DeleteTenant(tenant) => writer.delete_tenant(tenant)?,
         }
     }
@@ -192,6 +201,18 @@ impl<'w> Writer<'w> {
             _ => return Ok(existing),
         };
         Err(Error::new(error, format!("{kind} `{id}` {what}")))
+    }
+
+    fn check_unchanged(&mut self, tenant: &str, kinds: &[String], since: Position) -> Result<()> {
+        let query = "SELECT DISTINCT kind FROM changes WHERE position > $1 AND position < $2 AND tenant = $3";
+        let changed = self.sql.all(query, params![since.0, self.position.0, tenant], |mut row| row.string())?;
+        let remembered = self.sql.number("SELECT pruned FROM head", &[])?..self.position.0;
+        if remembered.contains(&since.0)
+            && !changed.iter().any(|kind| kind == feed::WHOLE_TENANT || kinds.contains(kind))
+        {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Stale, "something was changed meanwhile; try again"))
     }
 
     fn delete(&mut self, path @ [tenant, kind, id]: [&'w str; 3], expect: Expect) -> Result<()> {
