@@ -1,36 +1,36 @@
 //! The management operations, and who may do each. Every front door calls the same ones.
+//!
+//! To read, take a [`View`]. To change something, call a method of [`Admin`]: when it returns, the change is
+//! stored with its audit record and holds in this process. Other processes follow the store's change log.
 
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 
+mod admin;
+mod bundles;
 mod error;
+mod mirror;
+mod notes;
+mod object;
+mod plan;
+mod principals;
 mod reload;
+mod servers;
+mod sessions;
 mod status;
+mod tenants;
+mod view;
 
-use std::sync::Arc;
-
-use toolyard_config::Config;
-use toolyard_gateway::Gateway;
-
-pub use error::{Error, ErrorKind};
+pub use admin::Admin;
+pub use bundles::Assignment;
+pub use error::{Error, ErrorKind, Result};
+pub use notes::{Fields, annotate, new_id, notes};
+pub use object::Object;
+pub use plan::OPERATOR_LEDGER;
+pub use principals::{Edit, Issued, Joining, Secrecy, budget_period};
 pub use reload::{Reloaded, Sources};
+pub use servers::{ServerView, Sight, StoredServer};
+pub use sessions::SessionView;
 pub use status::Status;
-
-pub struct Admin {
-    gateway: Arc<Gateway>,
-    sources: Sources,
-    /// One reload at a time, so that an older reading of the files never replaces a newer one.
-    reloading: tokio::sync::Mutex<()>,
-}
-
-impl Admin {
-    /// Fills the gateway from `config`, which `sources` gave, and starts its servers.
-    pub async fn start(gateway: Arc<Gateway>, sources: Sources, config: Config) -> Result<Arc<Admin>, Error> {
-        gateway.apply(config, None, false);
-        Ok(Arc::new(Admin { gateway, sources, reloading: Default::default() }))
-    }
-
-    pub fn gateway(&self) -> &Arc<Gateway> {
-        &self.gateway
-    }
-}
+pub use tenants::{StoredTenant, TenantEdit, TenantView};
+pub use view::View;

@@ -1,6 +1,6 @@
 //! Reads the config files again, and applies what has changed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -102,17 +102,7 @@ impl Admin {
             Vec::new()
         };
 
-        let in_file: HashSet<TenantId> = config.tenants.iter().map(|tenant| tenant.id.clone()).collect();
-        let mut changes = self.gateway.apply(config, only, force);
-        for tenant in self.gateway.tenants() {
-            let is_gone = tenant.state().is_in_file() && !in_file.contains(tenant.id());
-            if is_gone && only.is_none_or(|only| only == tenant.id()) {
-                let mut gone = Changes::default();
-                gone.removed = tenant.state().servers().map(|server| server.name().to_owned()).collect();
-                changes.push((tenant.id().clone(), gone));
-                let _ = self.gateway.close_tenant(tenant.id(), false).await;
-            }
-        }
+        let changes = self.apply_files(config, only.cloned(), force).await;
         let mut tenants: BTreeMap<_, _> =
             changes.into_iter().map(|(id, changes)| (id.to_string(), changes)).collect();
         let own = tenants.remove(only.cloned().unwrap_or_default().as_str()).unwrap_or_default();

@@ -5,6 +5,7 @@ use toolyard_gateway::{Access, ServerStatus};
 use toolyard_policy::Subject;
 
 use crate::error::require_admin;
+use crate::mirror::Shelf;
 use crate::{Admin, Error, ErrorKind};
 
 #[derive(Debug, Serialize)]
@@ -29,6 +30,13 @@ impl Admin {
 
         let mut problems: Vec<String> =
             state.fault().filter(|_| sees_all).map(str::to_owned).into_iter().collect();
+        if sees_all {
+            let stored = self.stored();
+            problems.extend(stored.shelves.get(access.tenant().id()).into_iter().flat_map(Shelf::problems));
+        }
+        if let Some(cause) = self.lag.load_full().filter(|_| access.caller().subject == Subject::Master) {
+            problems.push(format!("calls go on under the last known keys and servers: {cause}"));
+        }
         if let Some(journal) = self.gateway.journal().filter(|_| access.caller().subject == Subject::Master) {
             let journal = journal.status();
             problems.extend(journal.full.map(|full| full.to_string()));

@@ -155,7 +155,9 @@ fn apply(sql: &mut dyn Sql, keys: &Keys, batch: &Batch) -> Result<Position> {
             Step::Save(document, expect) => writer.save(document, *expect)?,
             Step::Delete(path, expect) => writer.delete(path.each_ref().map(String::as_str), *expect)?,
             Step::Require(path, expect) => _ = writer.check(path.each_ref().map(String::as_str), *expect)?,
-            Step::RequireUnchanged { tenant, kinds, since } => writer.check_unchanged(tenant, kinds, *since)?,
+            Step::RequireUnchanged { tenant, kinds, since } => {
+                writer.check_unchanged(tenant, kinds, *since)?
+            }
             Step::DeleteTenant(tenant) => writer.delete_tenant(tenant)?,
         }
     }
@@ -205,7 +207,8 @@ impl<'w> Writer<'w> {
 
     fn check_unchanged(&mut self, tenant: &str, kinds: &[String], since: Position) -> Result<()> {
         let query = "SELECT DISTINCT kind FROM changes WHERE position > $1 AND position < $2 AND tenant = $3";
-        let changed = self.sql.all(query, params![since.0, self.position.0, tenant], |mut row| row.string())?;
+        let changed =
+            self.sql.all(query, params![since.0, self.position.0, tenant], |mut row| row.string())?;
         let remembered = self.sql.number("SELECT pruned FROM head", &[])?..self.position.0;
         if remembered.contains(&since.0)
             && !changed.iter().any(|kind| kind == feed::WHOLE_TENANT || kinds.contains(kind))

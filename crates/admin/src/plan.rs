@@ -1,0 +1,275 @@
+//! The one way in which anything stored is changed.
+//!
+//! An operation decides on a [`View`], and notes what to store in a [`Plan`]. The plan is written only if no
+//! process has changed the tenant since, and else decided again, so every check holds at the moment of writing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use toolyard_gateway::{Access, MASTER_KEY_NAME, MASTER_USER};
+use toolyard_policy::{AccessGroup, Principal, Snapshot, TenantId, Toolset};
+use toolyard_store::{Batch, Kind, Record};
+use toolyard_wire::Json;
+
+use crate::mirror::Shelf;
+use crate::notes::{Fields, Stamp, annotate};
+use crate::object::{ACCESS_GROUP, Address, KINDS, Object, TOOLSET};
+use crate::{Admin, Error, ErrorKind, Result, View};
+
+/// How long an operation waits for its turn, and tries again while other processes get in first.
+const PATIENCE: Duration = Duration::from_secs(20);
+const MOST_OBJECT_BYTES: usize = 1 << 20;
+/// In one audit record. Deleting a team can delete any number of keys.
+const MOST_DESCRIBED: usize = 100;
+
+/// Holds the records of deleted tenants, which go with no tenant's own. No tenant can have this name.
+pub const OPERATOR_LEDGER: &str = "_operator";
+
+pub(crate) struct Plan<'a> {
+    pub(crate) view: &'a View<'a>,
+    pub(crate) stamp: Stamp,
+    /// The view's policy, with the principals as planned so far.
+    pub(crate) policy: Snapshot,
+    /// The tenant that is changed.
+    tenant: TenantId,
+    /// What each address will hold, and in which order the operation came to it.
+    steps: BTreeMap<Address, (usize, Option<Object>)>,
+    erases_tenant: bool,
+    /// Whatever else is written with the objects.
+    batch: Batch,
+}
+
+impl Admin {
+    /// Runs `decide`, stores what it planned, and returns once that holds in this process.
+    pub(crate) async fn change<T>(
+        &self,
+        access: &Access,
+        operation: &'static str,
+        decide: impl Fn(&mut Plan<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        let turn = tokio::time::timeout(PATIENCE, self.turn(access.tenant().id()).lock()).await;
+        let _turn =
+            turn.map_err(|_| Error::new(ErrorKind::Unavailable, "Too many changes are waiting; try again"))?;
+        loop {
+            let view = self.view(access).await?;
+            let mut plan = Plan::new(&view)?;
+            let outcome = decide(&mut plan)?;
+            let Some(batch) = plan.into_batch(operation)? else { return Ok(outcome) };
+            match self.gateway().store().write(batch).await {
+                Err(error)
+                    if error.kind() == toolyard_store::ErrorKind::Stale && Instant::now() < deadline => {}
+                Err(error) => return Err(error.into()),
+                Ok(_) => {
+                    return self.catch_up().await.map(|()| outcome).map_err(|cause| {
+                        Error::new(
+                            cause.kind(),
+                            format!("The change is saved, but does not hold yet: {cause}"),
+                        )
+                    });
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Plan<'a> {
+    fn new(view: &'a View<'a>) -> Result<Plan<'a>> {
+        let key = view.standing()?.key();
+        let by = key.map_or(MASTER_USER.to_owned(), |key| {
+            key.user.as_deref().or(key.alias.as_deref()).map_or_else(|| key.id.to_string(), str::to_owned)
+        });
+        Ok(Plan {
+            view,
+            stamp: Stamp { by, at: Timestamp::now() },
+            policy: view.policy().clone(),
+            tenant: view.access.tenant().id().clone(),
+            steps: BTreeMap::new(),
+            erases_tenant: false,
+            batch: Batch::new(),
+        })
+    }
+
+    pub(crate) fn tenant(&self) -> &TenantId {
+        &self.tenant
+    }
+
+    /// For the master key: changes another tenant than the one that the request came into.
+    pub(crate) fn turn_to(&mut self, tenant: &TenantId) {
+        self.tenant = tenant.clone();
+    }
+
+    pub(crate) fn erase_tenant(&mut self) {
+        self.erases_tenant = true;
+    }
+
+    pub(crate) fn put(&mut self, object: Object) {
+        self.step(object.address(), Some(object));
+    }
+
+    pub(crate) fn delete(&mut self, address: Address) {
+        address.principal().inspect(|id| drop(self.policy.remove_principal(id)));
+        self.step(address, None);
+    }
+
+    pub(crate) fn put_principal(&mut self, mut principal: Principal) -> Arc<Principal> {
+        annotate(&mut principal.details, |notes| self.stamp.put_on(notes));
+        let principal = Arc::new(principal);
+        self.policy.put_principal(principal.clone());
+        self.put(Object::Principal(principal.clone()));
+        principal
+    }
+
+    pub(crate) fn put_toolset(&mut self, mut toolset: Toolset) -> Arc<Toolset> {
+        annotate(&mut toolset.details, |notes| self.stamp.put_on(notes));
+        let toolset = Arc::new(toolset);
+        self.put(Object::Toolset(toolset.clone()));
+        toolset
+    }
+
+    pub(crate) fn put_access_group(&mut self, mut group: AccessGroup) -> Arc<AccessGroup> {
+        annotate(&mut group.details, |notes| self.stamp.put_on(notes));
+        let group = Arc::new(group);
+        self.put(Object::AccessGroup(group.clone()));
+        group
+    }
+
+    pub(crate) fn also(&mut self, add: impl FnOnce(Batch) -> Batch) {
+        self.batch = add(std::mem::take(&mut self.batch));
+    }
+
+    fn step(&mut self, address: Address, object: Option<Object>) {
+        let next = self.steps.len();
+        self.steps.entry(address).or_insert((next, None)).1 = object;
+    }
+
+    /// A deleted toolset or access group is kept only for as long as a principal names it.
+    fn drop_unreferenced(&mut self, shelf: &Shelf) {
+        let mut named = Vec::new();
+        for address in self.steps.keys() {
+            let Some(Object::Principal(earlier)) = shelf.get(address) else { continue };
+            let toolsets = earlier.grant.iter().flat_map(|grant| &grant.mcp_toolsets);
+            named.extend(toolsets.map(|id| Address::new(TOOLSET, id)));
+            named.extend(earlier.access_groups.iter().map(|id| Address::new(ACCESS_GROUP, id)));
+        }
+        for address in named {
+            let is_forgotten = match shelf.get(&address) {
+                Some(Object::Toolset(it)) => it.deleted && self.policy.with_toolset(&it.id).next().is_none(),
+                Some(Object::AccessGroup(it)) => {
+                    it.deleted && self.policy.with_access_group(&it.id).next().is_none()
+                }
+                _ => false,
+            };
+            if is_forgotten {
+                self.delete(address);
+            }
+        }
+    }
+
+    /// `None` if there is nothing to write.
+    fn into_batch(mut self, operation: &'static str) -> Result<Option<Batch>> {
+        let view = self.view;
+        let shelf = view.stored.shelves.get(&self.tenant).cloned().unwrap_or_default();
+        self.drop_unreferenced(&shelf);
+        let mut steps: Vec<_> = std::mem::take(&mut self.steps).into_iter().collect();
+        steps.sort_by_key(|(_, (order, _))| *order);
+        let steps: Vec<_> = steps.into_iter().map(|(address, (_, object))| (address, object)).collect();
+        if steps.is_empty() && !self.erases_tenant {
+            return Ok(None);
+        }
+
+        let tenant = self.tenant.as_str();
+        let mut batch =
+            std::mem::take(&mut self.batch).require_unchanged(tenant, KINDS, view.stored.position);
+        if self.erases_tenant {
+            batch = batch.delete_tenant(tenant);
+        }
+        // Deletions come first, and free their names.
+        for (address, _) in steps.iter().filter(|(address, object)| object.is_none() && shelf.has(address)) {
+            batch = batch.delete(tenant, address.kind, &address.id, None);
+        }
+        for object in steps.iter().filter_map(|(_, object)| object.as_ref()) {
+            let document = object.document(&self.tenant)?;
+            let size =
+                document.body.get().len() + document.secrets.as_ref().map_or(0, |it| it.expose().len());
+            if size > MOST_OBJECT_BYTES {
+                return Err(Error::invalid(format!(
+                    "The {} would take more than 1 MiB; store less",
+                    document.kind
+                )));
+            }
+            batch = batch.put(document);
+        }
+        if self.tenant == *view.access.tenant().id() {
+            batch = batch.quota(tenant, &KINDS[1..], view.state.quotas().stored_objects as u64);
+        }
+        self.record(batch, operation, &steps, &shelf).map(Some)
+    }
+
+    fn record(
+        &self,
+        batch: Batch,
+        operation: &'static str,
+        steps: &[(Address, Option<Object>)],
+        shelf: &Shelf,
+    ) -> Result<Batch> {
+        let describe_all = |with_values| {
+            let described = steps.iter().take(MOST_DESCRIBED);
+            let described = described.map(|(at, new)| describe(at, shelf.get(at), new.as_ref(), with_values));
+            Json::of(&json!({"changes": described.collect::<Value>(), "count": steps.len()}))
+        };
+        let most = self.view.settings.audit.max_argument_bytes;
+        let changes = Some(describe_all(true)).filter(|changes| changes.as_bytes().len() <= most);
+        let changes = changes.unwrap_or_else(|| describe_all(false));
+
+        let key = self.view.standing()?.key();
+        let hash = key.map_or(MASTER_KEY_NAME.to_owned(), |key| key.id.to_string());
+        let address = self.view.access.caller().address.map(|address| address.to_string());
+        let ledger = if self.erases_tenant { OPERATOR_LEDGER } else { self.tenant.as_str() };
+        let mut record = Record::new(ledger, Kind::Management);
+        record.key_hash = Some(&hash);
+        record.key_alias = key.and_then(|key| key.alias.as_deref());
+        record.user = key.map_or(Some(MASTER_USER), |key| key.user.as_deref());
+        record.team = key.and_then(|key| key.team.as_deref());
+        record.address = address.as_deref();
+        record.tool = Some(operation);
+        record.name = Some(steps.first().map_or(self.tenant.as_str(), |(address, _)| &address.id));
+        record.arguments = Some(&changes);
+        Ok(batch.record(&record))
+    }
+}
+
+/// Which fields changed and, as far as they are stored in clear and are not free-form, to what.
+fn describe(address: &Address, old: Option<&Object>, new: Option<&Object>, with_values: bool) -> Value {
+    let action = match (old, new) {
+        (_, None) => "deleted",
+        (None, _) => "created",
+        _ => "updated",
+    };
+    let mut description = json!({"kind": address.kind, "id": address.id, "action": action});
+    let Some(new) = new else { return description };
+    let (before, after) = (old.map(Object::body).unwrap_or_default(), new.body());
+    let is_told = |name: &&String| {
+        !name.starts_with("created_")
+            && !name.starts_with("updated_")
+            && !["id", "details"].contains(&name.as_str())
+    };
+    let mut fields = Fields::new();
+    for name in
+        after.keys().chain(before.keys()).filter(is_told).filter(|it| before.get(*it) != after.get(*it))
+    {
+        let is_shown = with_values && name != "mcp_info";
+        fields
+            .insert(name.clone(), if is_shown { after.get(name).cloned().into() } else { "changed".into() });
+    }
+    if let (Some(Object::Server(old)), Object::Server(new)) = (old, new) {
+        for name in new.changed_since(old) {
+            fields.entry(name).or_insert_with(|| "changed".into());
+        }
+    }
+    description["fields"] = fields.into();
+    description
+}
