@@ -4,8 +4,11 @@ use std::fs::{self, DirBuilder};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use toolyard_wire::Secret;
@@ -80,14 +83,27 @@ impl DataFolder {
         }
     }
 
+    /// A killed gateway leaves its address behind, and whoever has that port now must not be sent a key.
     pub(crate) fn address(&self) -> Option<Address> {
-        serde_json::from_slice(&fs::read(self.0.join(ADDRESS)).ok()?).ok()
+        let address: Address = serde_json::from_slice(&fs::read(self.0.join(ADDRESS)).ok()?).ok()?;
+        let pid = Pid::from_raw(address.pid.try_into().ok()?)?;
+        (test_kill_process(pid) != Err(Errno::SRCH)).then_some(address)
     }
 
     pub(crate) fn announce(&self, url: &str) -> anyhow::Result<()> {
         let address = serde_json::to_string(&Address { url: url.to_owned(), pid: std::process::id() })?;
         self.draft(&address)?.persist(self.0.join(ADDRESS))?;
         Ok(())
+    }
+
+    /// Announces this process again whenever another one on the folder has taken the address with it.
+    pub(crate) async fn stay_announced(&self, url: &str) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if self.address().is_none() {
+                let _ = self.announce(url);
+            }
+        }
     }
 
     /// Leaves the address alone if another process on this folder has announced itself since.

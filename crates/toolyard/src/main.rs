@@ -5,7 +5,9 @@
 
 mod boot;
 mod check;
+mod client;
 mod data_folder;
+mod output;
 mod serve;
 mod signals;
 mod stdio;
@@ -37,6 +39,8 @@ enum Command {
     Stdio(stdio::Options),
     /// Show the servers of a configuration as they are understood
     Check(check::Options),
+    #[command(flatten)]
+    Client(Box<client::Command>),
 }
 
 fn main() -> ExitCode {
@@ -47,8 +51,9 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     match run(cli.command.unwrap_or(Command::Serve(cli.serve))) {
         Ok(code) => code,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            output::note(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -68,6 +73,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Serve(options) => serve::run(options).await,
             Command::Stdio(options) => stdio::run(options).await,
             Command::Check(options) => check::run(options).await,
+            Command::Client(command) => client::run(*command).await,
         }
     });
     // A read from standard input cannot be interrupted, so it is not waited for.

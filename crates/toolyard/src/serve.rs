@@ -71,7 +71,10 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     welcome::print(&booted, &url, options.no_auth)?;
     booted.folder.announce(&url)?;
 
-    signals.until_stopped(Some(&booted.admin)).await;
+    tokio::select! {
+        () = signals.until_stopped(Some(&booted.admin)) => {}
+        never = booted.folder.stay_announced(&url) => match never {},
+    }
     tracing::info!("stopping, once the calls in flight have finished");
     stop.cancel();
     booted.folder.withdraw();

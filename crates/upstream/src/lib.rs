@@ -60,6 +60,7 @@ pub use connection::{Connection, Subscription};
 pub use error::{Error, ErrorKind};
 pub use host::{Host, HostOptions, Osv, StderrLog};
 pub use listing::{ListKind, Listing};
+pub use net::{Client as HttpClient, NetError};
 pub use options::{Observer, Options};
 pub use process::suspicious;
 pub use redact::Redactor;

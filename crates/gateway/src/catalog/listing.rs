@@ -104,7 +104,7 @@ fn settle_collisions(parts: &mut [Part]) {
 
 impl Listed {
     /// Where in a result's `_meta` [`Listed::outcomes_json`] goes.
-    pub(crate) const OUTCOMES_KEY: &str = "litellm.ai/server_outcomes";
+    pub const OUTCOMES_KEY: &str = "litellm.ai/server_outcomes";
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.by_server().flat_map(|(.., shown)| shown.map(|(_, entry)| entry))

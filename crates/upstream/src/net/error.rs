@@ -7,9 +7,11 @@ use rustls::AlertDescription as Alert;
 
 use super::endpoint::Origin;
 
+/// Why an [`HttpClient`](crate::HttpClient) got no response.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct NetError {
+#[non_exhaustive]
+pub struct NetError {
     /// Holds no header value, and nothing of a URL but its origin.
     pub message: String,
     /// False only if the server provably did not act on the request.
@@ -19,6 +21,11 @@ pub(crate) struct NetError {
 }
 
 impl NetError {
+    /// The message without its remedy, which speaks of a server's settings.
+    pub fn cause(&self) -> &str {
+        self.message.rsplit_once("; ").map_or(&self.message, |(cause, _)| cause)
+    }
+
     pub(super) fn permanent(message: String) -> NetError {
         NetError { message, written: false, permanent: true }
     }

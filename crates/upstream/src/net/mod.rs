@@ -27,7 +27,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use endpoint::{Endpoint, Origin};
-pub(crate) use error::NetError;
+pub use error::NetError;
 use proxy::Proxy;
 use tls::Tls;
 
@@ -36,9 +36,11 @@ use crate::config::{Addresses, HttpConfig, HttpStyle, Redirects};
 const MAX_REDIRECTS: usize = 5;
 const MAX_OTHER_ORIGINS: usize = 4;
 
+/// Plain HTTP requests, with the TLS, proxies and redirect rule of a [`Connection`](crate::Connection).
+///
 /// Cheap to clone. Dropping the last clone closes its idle connections.
 #[derive(Clone)]
-pub(crate) struct Client(Arc<Shared>);
+pub struct Client(Arc<Shared>);
 
 struct Shared {
     url: Uri,
@@ -54,7 +56,7 @@ struct Shared {
 
 impl Client {
     /// Reads the certificate files that `http` names, if any. Opens no connection.
-    pub(crate) fn new(http: &HttpConfig) -> Result<Client, NetError> {
+    pub fn new(http: &HttpConfig) -> Result<Client, NetError> {
         Client::with_proxies(http, proxy::from_environment())
     }
 
@@ -88,7 +90,7 @@ impl Client {
     /// Nothing that may have been written is sent again, unless a redirect asks for it.
     ///
     /// A URI on another origin is treated like a redirect there.
-    pub(crate) async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
         let (mut head, body) = request.into_parts();
         // Once a request has left home, it gets no credential back, even if it returns.
         let mut away: Option<Arc<Endpoint>> = None;
