@@ -12,6 +12,11 @@ use crate::variables::{Variables, read_env_file};
 use crate::{Diagnostic, Settings};
 
 const ADMIN_KEY: &str = "API_SERVER_KEY";
+/// What not even a profile's own servers may read.
+pub(crate) const SECRET_FILES: &[&str] = &["config.yaml", ".env", "auth.json", "mcp-tokens"];
+/// A home also holds programs that other profiles run, so it cannot be hidden whole.
+const CONVERSATIONS: &[&str] =
+    &["logs", "memories", "response_store.db", "runs_idempotency.db", "sessions", "state.db", "state.db-wal"];
 
 fn gateway_setting<'a>(root: &Field<'a>, key: &str) -> Option<Field<'a>> {
     root.get("gateway").and_then(|gateway| gateway.get(key)).or_else(|| root.get(key))
@@ -23,6 +28,9 @@ pub(crate) fn multiplexes(root: &Field<'_>) -> bool {
 
 /// The profiles that a Hermes home serves besides its own.
 pub(crate) fn of_home(root: &Field<'_>) -> Vec<(TenantId, PathBuf)> {
+    for name in SECRET_FILES.iter().chain(CONVERSATIONS) {
+        root.reader.notes.keep_private(&root.reader.source.folder.join(name));
+    }
     let folder = root.reader.source.folder.join("profiles");
     if !folder.is_dir() {
         return Vec::new();
@@ -86,9 +94,11 @@ pub(crate) fn read(
     user_home: Option<PathBuf>,
     notes: &Notes,
 ) -> Result<(), Diagnostic> {
-    if folder.is_symlink() {
-        notes.keep_private(folder);
-    }
+    let files = SECRET_FILES.iter().map(|name| folder.join(name));
+    files
+        .chain([folder.to_owned()])
+        .filter(|path| path.is_symlink())
+        .for_each(|link| notes.keep_private(&link));
     let (config, env_file) = (folder.join("config.yaml"), folder.join(".env"));
     let variables = Variables {
         values: variables(folder)?.into_iter().collect(),

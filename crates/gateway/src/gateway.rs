@@ -3,7 +3,7 @@
 use std::hash::RandomState;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::join_all;
@@ -13,9 +13,9 @@ use toolyard_auth::{Holder, Keyring, Sealer};
 use toolyard_config::{Config, Settings};
 use toolyard_policy::{KeyHash, Subject, TenantId};
 use toolyard_store::{Journal, SpendMark, Store};
-use toolyard_upstream::Osv;
+use toolyard_upstream::{Osv, PrivatePaths};
 
-use crate::server::SharedPools;
+use crate::server::Shares;
 use crate::{Access, Changes, Door, Tenant};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -42,14 +42,16 @@ pub struct Foundation {
 /// What all tenants stand on. Nothing in it is any tenant's own.
 pub(crate) struct Common {
     settings: ArcSwap<Settings>,
-    private_paths: ArcSwap<Vec<PathBuf>>,
+    pub(crate) private_paths: PrivatePaths,
     pub(crate) keyring: Keyring,
     pub(crate) sealer: Sealer,
     pub(crate) store: Store,
     pub(crate) journal: Option<Journal>,
     pub(crate) folder: Option<PathBuf>,
     pub(crate) osv: Option<Osv>,
-    pub(crate) shared_pools: SharedPools,
+    pub(crate) shares: Shares,
+    /// A forced reload restarts a shared connection once, however many of its tenants take part.
+    pub(crate) files_read: Mutex<Instant>,
     pub(crate) draining: CancellationToken,
     pub(crate) hasher: RandomState,
     /// Tells this process's sessions from those of others.
@@ -79,11 +81,6 @@ impl Common {
     pub(crate) fn settings(&self) -> Guard<Arc<Settings>> {
         self.settings.load()
     }
-
-    /// What no walled process may read.
-    pub(crate) fn private_paths(&self) -> Vec<PathBuf> {
-        self.private_paths.load().iter().chain(&self.folder).cloned().collect()
-    }
 }
 
 impl Gateway {
@@ -92,17 +89,19 @@ impl Gateway {
         let common = Arc::new(Common {
             osv: settings.osv.as_deref().map(Osv::new),
             settings: ArcSwap::from_pointee(settings),
-            private_paths: ArcSwap::default(),
+            private_paths: PrivatePaths::default(),
             keyring: Keyring::new(master_key),
             sealer: Sealer::new(&store.sealing_key()),
             store,
             journal,
             folder,
-            shared_pools: SharedPools::default(),
+            shares: Shares::default(),
+            files_read: Mutex::new(Instant::now()),
             draining: CancellationToken::new(),
             hasher: RandomState::new(),
             boot: toolyard_auth::random_id() as u64,
         });
+        common.private_paths.set(common.folder.clone());
         let (tenants, changing_tenants, spend_read) = Default::default();
         let gateway = Arc::new(Gateway { common, tenants, changing_tenants, spend_read });
         gateway.open_tenant(&TenantId::default());
@@ -186,18 +185,18 @@ impl Gateway {
             tenant
         };
         tenant.close(false).await;
-        match tenant.folder.as_ref().filter(|folder| erase && folder.exists()) {
-            Some(folder) => tokio::fs::remove_dir_all(folder).await,
-            None => Ok(()),
-        }
+        if erase { tenant.erase().await } else { Ok(()) }
     }
 
     /// Applies the files to every tenant in them, and takes over their settings. With `only`, it touches that one
     /// tenant and nothing else. Tenants that the files no longer have are the caller's to close.
     pub fn apply(&self, config: Config, only: Option<&TenantId>, force: bool) -> Vec<(TenantId, Changes)> {
+        *self.common.files_read.lock() = Instant::now();
         if only.is_none() {
             self.common.settings.store(Arc::new(config.settings));
-            self.common.private_paths.store(Arc::new(config.private_paths));
+            self.common.private_paths.set(config.private_paths.into_iter().chain(self.common.folder.clone()));
+        } else {
+            self.common.private_paths.add(config.private_paths);
         }
         let files = config.tenants.into_iter().filter(|file| only.is_none_or(|only| *only == file.id));
         files
@@ -257,6 +256,6 @@ async fn sweep(gateway: Weak<Gateway>) {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(gateway) = gateway.upgrade() else { return };
         gateway.tenants().iter().for_each(|tenant| tenant.sweep(round % 60 == 0));
-        gateway.common.shared_pools.sweep();
+        gateway.common.shares.sweep();
     }
 }

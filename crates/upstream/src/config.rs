@@ -103,13 +103,15 @@ impl StdioConfig {
 
 /// A wall around a child process. Where the kernel cannot build it, the child is not started.
 ///
-/// The system's folders, the command's own installation, the tools on its `PATH` and its working directory are
-/// readable, unless hidden.
+/// The system's folders, the command's own installation, the tools on its `PATH`, its working directory and the
+/// files that its arguments name are readable, unless hidden.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Sandbox {
     /// Further files and folders that the child may read and run.
     pub read: Vec<PathBuf>,
+    /// Whether the folders that its arguments name are readable too, and the project around a script.
+    pub opens_folders: bool,
     /// Files and folders that it may also change.
     pub write: Vec<PathBuf>,
     pub network: bool,
@@ -119,7 +121,10 @@ pub struct Sandbox {
     /// `TMPDIR` and the XDG folders. Without one the child can write only to `write`, which is too little for
     /// `npx` and `uvx`.
     pub home: Option<PathBuf>,
-    /// Never reachable, even beneath a readable path. Only `home` may lie beneath one of these.
+    /// Where its owner keeps scripts. What the entry names there can be granted, although a folder above is hidden.
+    pub own_folder: Option<PathBuf>,
+    /// Never reachable, even beneath a readable path; nor are its host's private paths. Only `home` and
+    /// `own_folder` may lie beneath one of these.
     pub hidden: Vec<PathBuf>,
 }
 
@@ -127,10 +132,12 @@ impl Default for Sandbox {
     fn default() -> Sandbox {
         Sandbox {
             read: Vec::new(),
+            opens_folders: true,
             write: Vec::new(),
             network: true,
             memory_limit: None,
             home: None,
+            own_folder: None,
             hidden: Vec::new(),
         }
     }

@@ -58,7 +58,7 @@ pub use config::{
 };
 pub use connection::{Connection, Subscription};
 pub use error::{Error, ErrorKind};
-pub use host::{Host, HostOptions, Osv, StderrLog};
+pub use host::{Host, HostOptions, Osv, PrivatePaths, ProcessSlot, StderrLog};
 pub use listing::{ListKind, Listing};
 pub use net::{Client as HttpClient, NetError};
 pub use options::{Observer, Options};

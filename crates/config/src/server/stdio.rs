@@ -175,13 +175,22 @@ fn header_reference(written: &str) -> Option<HeaderName> {
     name.as_str().starts_with("x-").then_some(name)
 }
 
-pub(super) fn read_sandbox(entry: &mut Section<'_>) -> SandboxSetting {
+pub(super) fn read_sandbox(entry: &mut Section<'_>, context: &Context<'_>) -> SandboxSetting {
     entry.get("sandbox_enabled").inspect(|field| field.unenforced("VS Code's sandbox (it has `sandbox`)"));
-    let Some(field) = entry.get("sandbox") else { return SandboxSetting::Unset };
     let mut sandbox = Sandbox::default();
+    if context.confined {
+        let folder = &entry.field.reader.source.folder;
+        sandbox.own_folder = Some(folder.clone());
+        sandbox.hidden = crate::profiles::SECRET_FILES.iter().map(|name| folder.join(name)).collect();
+    }
+    let Some(field) = entry.get("sandbox") else {
+        return if context.confined { SandboxSetting::On(sandbox) } else { SandboxSetting::Unset };
+    };
     if field.is_map() {
         field.within(Unknown::Fatal, |section| {
-            section.set("read", &mut sandbox.read, |paths| Some(paths.each(Field::file_path)));
+            if let Some(paths) = section.get("read") {
+                (sandbox.read, sandbox.opens_folders) = (paths.each(Field::file_path), false);
+            }
             section.set("write", &mut sandbox.write, |paths| Some(paths.each(Field::file_path)));
             section.set("network", &mut sandbox.network, Field::flag);
             sandbox.memory_limit =

@@ -68,7 +68,7 @@ pub(super) fn read(
             if command.is_none() {
                 entry.field.error("has no `command`", "give one, or a `url` and no stdio transport");
             }
-            sandbox = stdio::read_sandbox(entry);
+            sandbox = stdio::read_sandbox(entry, context);
             let stdio = stdio::read(entry, command, &sandbox, context, credentials, document);
             (stdio.map(Transport::Stdio), "stdio", http::KEYS)
         }

@@ -1,7 +1,6 @@
 //! From a server's settings to its pool: the wall around its processes, and who it shares connections with.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -13,26 +12,6 @@ use super::pool::{Pool, PoolSpec};
 use super::{Server, Trouble};
 use crate::Tenant;
 use crate::catalog::Namer;
-
-/// The pools that several tenants may use, under `share_connections`. One lives while any tenant holds it.
-#[derive(Default)]
-pub(crate) struct SharedPools(Mutex<HashMap<PoolSpec, Weak<Pool>>>);
-
-impl SharedPools {
-    fn get_or(&self, spec: PoolSpec, open: impl FnOnce(PoolSpec) -> Arc<Pool>) -> Arc<Pool> {
-        let mut pools = self.0.lock();
-        if let Some(pool) = pools.get(&spec).and_then(Weak::upgrade) {
-            return pool;
-        }
-        let pool = open(spec.clone());
-        pools.insert(spec, Arc::downgrade(&pool));
-        pool
-    }
-
-    pub(crate) fn sweep(&self) {
-        self.0.lock().retain(|_, pool| pool.strong_count() > 0);
-    }
-}
 
 impl Server {
     /// Keeps the connections of `previous`, and even `previous` itself, as far as the change allows.
@@ -46,20 +25,11 @@ impl Server {
         raise_wall(tenant, &mut config);
         let namer = Namer::new(&config, naming);
         let handle: Arc<str> = config.rules.handle().into();
-        let shareable = may_be_shared(tenant, &config);
         let spec = if suspended { Err(Trouble::Disabled) } else { pool_spec(tenant, &config, &handle) };
         let pool = spec.map(|spec| {
             let kept = previous.and_then(|previous| previous.pool.as_ref().ok());
-            let open = |spec| Pool::new(spec, tenant.host.clone(), tenant.schema_cache.clone());
-            match kept.filter(|pool| pool.spec == spec && (shareable || !pool.is_shared())) {
-                Some(pool) => pool.clone(),
-                None if shareable => tenant.common.shared_pools.get_or(spec, open),
-                None => open(spec),
-            }
+            kept.filter(|pool| pool.spec == spec).cloned().unwrap_or_else(|| Pool::new(spec, tenant))
         });
-        if let Ok(pool) = &pool {
-            pool.report_to(&tenant.changed);
-        }
         let cost_info = config.document.pointer("/mcp_info/mcp_server_cost_info").map(Json::of);
         let server = Server {
             origin: origin(&config),
@@ -108,7 +78,8 @@ fn pool_spec(
         withheld = withheld.with(Capabilities::ELICITATION_FORM).with(Capabilities::ELICITATION_URL);
     }
     let base = config.connection_for(&nobody).ok();
-    Ok(PoolSpec { name: name.clone(), registered, base, isolation: config.isolation, withheld })
+    let shareable = may_be_shared(tenant, config);
+    Ok(PoolSpec { name: name.clone(), registered, base, isolation: config.isolation, withheld, shareable })
 }
 
 /// A process can be another tenant's too only if neither has it walled in.
@@ -129,7 +100,6 @@ pub(super) fn raise_wall(tenant: &Tenant, config: &mut toolyard_config::Server) 
         return;
     }
     wall.home = tenant.folder.as_ref().map(|folder| folder.join("home"));
-    wall.hidden.extend(tenant.common.private_paths());
     if let Transport::Stdio(stdio) = &mut Arc::make_mut(connection).transport {
         stdio.sandbox = Some(wall);
     }

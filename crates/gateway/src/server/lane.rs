@@ -26,7 +26,7 @@ pub(crate) struct Lane {
     pub(crate) connection: Connection,
     pub(crate) config: Arc<ServerConfig>,
     ears: Arc<Ears>,
-    opened: Instant,
+    pub(super) opened: Instant,
     /// Milliseconds from `opened`, as are the next.
     used: AtomicU64,
     fetched: [AtomicU64; 4],

@@ -4,6 +4,7 @@ mod build;
 mod lane;
 mod pool;
 mod probe;
+mod share;
 mod status;
 mod trouble;
 
@@ -17,13 +18,14 @@ use toolyard_policy::ServerId;
 use toolyard_upstream::{ListKind, Listing, ServerInfo, State};
 use toolyard_wire::{ClientCapabilities, Json};
 
-pub(crate) use build::SharedPools;
 pub(crate) use lane::{Lane, Subscribed};
+pub(crate) use pool::Pool;
 pub use probe::Health;
+pub(crate) use share::Shares;
 pub use status::ServerStatus;
 pub use trouble::Trouble;
 
-use self::pool::{Pool, Want};
+use self::pool::Want;
 use crate::catalog::{Namer, Offers, Utility};
 use crate::{Access, View};
 
@@ -84,13 +86,20 @@ impl Server {
         self.start();
     }
 
+    /// A forced reload replaces a tenant's own connections. This does the same for one that it shares.
+    pub(crate) fn renew_share(&self, asked: Instant) {
+        if let Ok(pool) = &self.pool {
+            pool.renew_share(asked);
+        }
+    }
+
     /// Connects in the background and fetches the tools, unless the server waits for its first caller.
     pub(crate) fn start(&self) {
         let Ok(pool) = &self.pool else { return };
         if pool.spec.registered.lazy {
             return;
         }
-        let Some(base) = pool.base().cloned() else { return };
+        let Some(base) = pool.base() else { return };
         base.connection.start();
         let (pool, mut replaced) = (Arc::downgrade(pool), pool.on_drop());
         tokio::spawn(async move {
@@ -254,7 +263,7 @@ impl Server {
     ) -> Option<Arc<ServerInfo>> {
         let (pool, want) = self.want(access).ok()?;
         let base = pool.base().filter(|base| base.config == want.config);
-        let known = pool.existing(&want).iter().chain(base).find_map(|lane| lane.connection.info());
+        let known = pool.existing(&want).iter().chain(&base).find_map(|lane| lane.connection.info());
         if known.is_some() || pool.pace.stalled.load(Relaxed) {
             return known;
         }
@@ -282,13 +291,6 @@ impl Server {
     pub(crate) fn sweep(&self, idle: Duration) {
         if let Ok(pool) = &self.pool {
             pool.sweep(idle);
-        }
-    }
-
-    /// Ends every connection now, unless another tenant shares them and `even_shared` is false.
-    pub(crate) async fn close(&self, even_shared: bool) {
-        if let Some(pool) = self.pool.as_ref().ok().filter(|pool| even_shared || !pool.is_shared()) {
-            pool.close().await;
         }
     }
 }

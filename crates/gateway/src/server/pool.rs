@@ -16,8 +16,9 @@ use toolyard_wire::{ClientCapabilities as Capabilities, Era};
 
 use super::Trouble;
 use super::lane::{Audience, Lane, Opener};
-use crate::Access;
+use super::share::{Membership, Terms};
 use crate::access::Identity;
+use crate::{Access, Tenant};
 
 /// Connections to one server. Past it, the one that has been idle longest makes room.
 const MOST_LANES: usize = 10_000;
@@ -43,17 +44,29 @@ pub(crate) struct PoolSpec {
     pub(crate) isolation: Option<Isolation>,
     /// What the operator does not let this server ask of clients.
     pub(crate) withheld: Capabilities,
+    /// Its common connection may be another tenant's too.
+    pub(crate) shareable: bool,
+}
+
+impl PoolSpec {
+    /// The settings of the connection that needs no caller. A server whose connections are all private has none.
+    fn common(&self) -> Option<&Arc<ServerConfig>> {
+        let private = matches!(self.isolation, Some(Isolation::PerKey | Isolation::PerClient));
+        self.base.as_ref().filter(|_| !private)
+    }
 }
 
 pub(crate) struct Pool {
     pub(crate) spec: PoolSpec,
-    pub(crate) host: Host,
+    pub(super) host: Host,
     pub(crate) created: Instant,
     schema_cache: Option<Arc<dyn SchemaCache>>,
     slots: Option<Arc<Semaphore>>,
     audience: Audience,
     /// The shared connection under the server's own credential, kept out of the map since most calls use it.
     base: OnceLock<Arc<Lane>>,
+    /// Stands in for `base` under `share_connections`.
+    share: Option<Membership>,
     lanes: Mutex<Lanes>,
     /// The server issues session ids.
     stateful: AtomicBool,
@@ -111,32 +124,34 @@ impl LaneKey {
 }
 
 impl Pool {
-    pub(crate) fn new(spec: PoolSpec, host: Host, schema_cache: Option<Arc<dyn SchemaCache>>) -> Arc<Pool> {
+    pub(crate) fn new(spec: PoolSpec, tenant: &Tenant) -> Arc<Pool> {
         let permits = spec.registered.max_concurrent_requests.map(|n| n.get().min(Semaphore::MAX_PERMITS));
-        Arc::new(Pool {
+        let share = spec.common().filter(|_| spec.shareable).and_then(|config| {
+            let capabilities = SHARED.without(spec.withheld);
+            let terms = Terms { name: spec.name.clone(), config: config.clone(), capabilities };
+            tenant.common.shares.join(tenant, terms)
+        });
+        let pool = Arc::new(Pool {
             slots: permits.map(|permits| Arc::new(Semaphore::new(permits))),
             spec,
-            host,
+            host: tenant.host.clone(),
             created: Instant::now(),
-            schema_cache,
-            audience: Audience::default(),
+            schema_cache: tenant.schema_cache.clone(),
+            audience: Arc::new(Mutex::new(vec![tenant.changed.clone()])),
+            share,
             base: OnceLock::new(),
             lanes: Mutex::default(),
             stateful: AtomicBool::new(false),
             pace: Pace::default(),
             alive: watch::Sender::default(),
-        })
+        });
+        tenant.pools.lock().push(Arc::downgrade(&pool));
+        pool
     }
 
-    pub(crate) fn report_to(&self, tenant: &watch::Sender<()>) {
-        let mut audience = self.audience.lock();
-        if !audience.iter().any(|known| known.same_channel(tenant)) {
-            audience.push(tenant.clone());
-        }
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.audience.lock().len() > 1
+    pub(crate) fn stderr(&self) -> Vec<String> {
+        let shared = self.share.iter().flat_map(Membership::stderr);
+        self.host.log(&self.spec.name).tail().into_iter().chain(shared).collect()
     }
 
     /// Wakes when the pool is dropped.
@@ -149,18 +164,19 @@ impl Pool {
     }
 
     /// The connection that needs no caller. A server whose connections are all private has none.
-    pub(crate) fn base(&self) -> Option<&Arc<Lane>> {
-        let private = matches!(self.spec.isolation, Some(Isolation::PerKey | Isolation::PerClient));
-        let config = self.spec.base.as_ref().filter(|_| !private)?;
-        Some(
-            self.base
-                .get_or_init(|| Lane::new(config.clone(), self.options(SHARED), self.audience.clone(), None)),
-        )
+    pub(crate) fn base(&self) -> Option<Arc<Lane>> {
+        let config = self.spec.common()?;
+        let open = || Lane::new(config.clone(), self.options(SHARED), self.audience.clone(), None);
+        Some(self.share.as_ref().map_or_else(|| self.base.get_or_init(open).clone(), Membership::lane))
+    }
+
+    fn base_so_far(&self) -> Option<Arc<Lane>> {
+        self.share.as_ref().map(Membership::lane).or_else(|| self.base.get().cloned())
     }
 
     /// The connections so far, the base first. `true` marks those under the server's own credential.
     pub(crate) fn lanes(&self) -> Vec<(Arc<Lane>, bool)> {
-        let base = self.base.get().map(|lane| (lane.clone(), true));
+        let base = self.base_so_far().map(|lane| (lane, true));
         let lanes = self.lanes.lock();
         base.into_iter()
             .chain(lanes.open.iter().map(|(key, lane)| (lane.clone(), key.config.is_none())))
@@ -173,7 +189,7 @@ impl Pool {
     }
 
     pub(crate) fn get(&self, key: &LaneKey) -> Option<Arc<Lane>> {
-        if key.is_base() { self.base().cloned() } else { self.lanes.lock().open.get(key).cloned() }
+        if key.is_base() { self.base() } else { self.lanes.lock().open.get(key).cloned() }
     }
 
     /// The connection whose catalogue this caller sees. It is only opened if it is not yet known which that is.
@@ -228,7 +244,7 @@ impl Pool {
     }
 
     fn base_has_answered(&self) -> bool {
-        self.base.get().is_some_and(|base| base.connection.info().is_some())
+        self.base_so_far().is_some_and(|base| base.connection.info().is_some())
     }
 
     fn skip_modern(&self, key: &LaneKey, span: Duration) {
@@ -257,8 +273,8 @@ impl Pool {
     }
 
     fn lane(&self, key: &LaneKey, want: &Want<'_>) -> Result<Arc<Lane>, Trouble> {
-        if let Some(base) = self.base().filter(|_| key.is_base()) {
-            return Ok(base.clone());
+        if let Some(base) = key.is_base().then(|| self.base()).flatten() {
+            return Ok(base);
         }
         let mut lanes = self.lanes.lock();
         if let Some(lane) = lanes.open.get(key) {
@@ -332,11 +348,26 @@ impl Pool {
     pub(crate) fn reconnect(&self) {
         self.lanes.lock().skip_modern_until = None;
         self.pace.stalled.store(false, Relaxed);
-        self.lanes().iter().for_each(|(lane, _)| lane.connection.reconnect());
+        self.own_lanes().iter().for_each(|lane| lane.connection.reconnect());
+        self.share.iter().filter(|share| share.has_company()).for_each(|share| share.renew(Instant::now()));
     }
 
-    pub(crate) async fn close(&self) {
-        let lanes = self.lanes();
-        join_all(lanes.iter().map(|(lane, _)| lane.connection.close())).await;
+    /// Restarts the connection that other tenants may use, if it is older than `asked`.
+    pub(crate) fn renew_share(&self, asked: Instant) {
+        self.share.iter().for_each(|share| share.renew(asked));
+    }
+
+    /// The connections that no other tenant uses.
+    fn own_lanes(&self) -> Vec<Arc<Lane>> {
+        let shared = self.share.as_ref().is_some_and(Membership::has_company);
+        let base = self.base_so_far().filter(|_| !shared);
+        self.lanes.lock().open.values().cloned().chain(base).collect()
+    }
+
+    /// Ends every connection now. One that is shared ends with its last member, unless `even_shared`.
+    pub(crate) async fn close(&self, even_shared: bool) {
+        let base = if even_shared { self.base_so_far() } else { self.base.get().cloned() };
+        let lanes: Vec<_> = self.lanes.lock().open.values().cloned().chain(base).collect();
+        join_all(lanes.iter().map(|lane| lane.connection.close())).await;
     }
 }

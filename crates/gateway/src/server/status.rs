@@ -56,7 +56,7 @@ impl Server {
                 };
             }
         };
-        status.stderr = pool.host.log(&pool.spec.name).tail();
+        status.stderr = pool.stderr();
         if pool.spec.registered.lazy {
             status.status = State::Lazy.name();
         }

@@ -17,6 +17,7 @@ pub struct Draft<'a> {
     pub(super) keys: Vec<KeyHash>,
     /// Servers with connections that have not been started.
     pub(super) added: Vec<Arc<Server>>,
+    pub(super) forced: bool,
 }
 
 /// What reading a tenant's file again did to its servers, by name.
@@ -35,7 +36,13 @@ pub struct Changes {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(tenant: &'a Tenant) -> Draft<'a> {
-        Draft { tenant, state: State::clone(&tenant.state()), keys: Vec::new(), added: Vec::new() }
+        Draft {
+            tenant,
+            state: State::clone(&tenant.state()),
+            keys: Vec::new(),
+            added: Vec::new(),
+            forced: false,
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -137,6 +144,7 @@ impl<'a> Draft<'a> {
             return changes;
         }
         let (servers, keys) = (std::mem::take(&mut file.servers), std::mem::take(&mut file.keys));
+        self.forced = force;
         let renamed = file.naming != *self.state.naming();
         self.state.policy.set_rules(file.rules.clone());
         self.state.profile = Arc::new(file);

@@ -1,12 +1,13 @@
 //! A tenant: the owner of servers, keys, sessions and counters. Nothing in one is reachable from another.
 
 mod draft;
+mod folder;
 mod state;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
-use std::time::Instant;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::join_all;
@@ -23,8 +24,11 @@ use crate::call::Meters;
 use crate::catalog::Links;
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
-use crate::server::Patience;
+use crate::server::{Patience, Pool};
 use crate::{Access, Door, Trouble};
+
+/// Longer than a process takes to be stopped.
+const LAST_PROCESS: Duration = Duration::from_secs(15);
 
 pub struct Tenant {
     id: TenantId,
@@ -36,6 +40,8 @@ pub struct Tenant {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) host: Host,
     pub(crate) schema_cache: Option<Arc<dyn SchemaCache>>,
+    /// Those of replaced servers too, which last as long as their calls in flight.
+    pub(crate) pools: Mutex<Vec<Weak<Pool>>>,
     /// Fires whenever some caller's catalogue may have changed.
     pub(crate) changed: watch::Sender<()>,
     /// Ends the streams that only wait for news.
@@ -53,9 +59,11 @@ impl Tenant {
         let folder = common.folder.as_ref().map(|data| data.join("tenants").join(id.as_str()));
         let state = State::new(toolyard_config::Tenant::new(id.clone(), &common.settings()));
         let mut options = HostOptions::default();
+        options.tenant = (!id.is_default()).then(|| id.to_string());
         options.log_dir = folder.as_ref().map(|folder| folder.join("logs"));
         options.max_processes = state.quotas().processes;
         options.osv = common.osv.clone();
+        options.private_paths = common.private_paths.clone();
         let cache = folder.as_ref().map(|folder| FolderCache::new(folder.join("schemas")));
         Arc::new(Tenant {
             id,
@@ -65,6 +73,7 @@ impl Tenant {
             folder,
             host: Host::new(options),
             schema_cache: cache.map(|cache| Arc::new(cache) as _),
+            pools: Mutex::default(),
             changed: watch::Sender::new(()),
             draining: common.draining.child_token(),
             common,
@@ -105,7 +114,7 @@ impl Tenant {
         let _turn = self.editing.lock();
         let mut draft = Draft::new(self);
         let outcome = change(&mut draft);
-        let Draft { state, keys, added, .. } = draft;
+        let Draft { state, keys, added, forced, .. } = draft;
         self.host.set_max_processes(state.quotas().processes);
         let keys: Vec<_> = keys.into_iter().map(|hash| (hash, state.policy().knows_key(&hash))).collect();
         let is_suspended = state.is_suspended();
@@ -115,7 +124,12 @@ impl Tenant {
         if is_suspended {
             self.sessions.end_all();
             self.waiting.sweep(None);
+            tokio::spawn(close_all(self.take_pools(), false));
         } else {
+            if forced {
+                let asked = *self.common.files_read.lock();
+                added.iter().for_each(|server| server.renew_share(asked));
+            }
             added.iter().for_each(|server| server.start());
         }
         self.changed.send_replace(());
@@ -151,6 +165,7 @@ impl Tenant {
         self.waiting.sweep(Some(Instant::now()));
         state.servers().for_each(|server| server.sweep(settings.limits.private_idle));
         if thoroughly {
+            self.pools.lock().retain(|pool| pool.strong_count() > 0);
             self.meters.sweep(state.policy());
         }
     }
@@ -158,11 +173,31 @@ impl Tenant {
     /// Ends its sessions and connections, and withdraws its keys. Connections that another tenant shares stay,
     /// unless `even_shared`.
     pub(crate) async fn close(&self, even_shared: bool) {
-        let servers: Vec<_> = self.state().servers().cloned().collect();
+        let pools = self.take_pools();
         self.draining.cancel();
         self.edit(|draft| draft.clear());
-        join_all(servers.iter().map(|server| server.close(even_shared))).await;
+        self.host.set_max_processes(0);
+        close_all(pools, even_shared).await;
         self.sessions.end_all();
         self.waiting.sweep(None);
     }
+
+    /// Removes a closed tenant's folder, once nothing can write there any more.
+    pub(crate) async fn erase(&self) -> std::io::Result<()> {
+        let Some(folder) = self.folder.clone() else { return Ok(()) };
+        let deadline = Instant::now() + LAST_PROCESS;
+        while self.processes() > 0 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        self.host.close_logs().await;
+        tokio::task::spawn_blocking(move || folder::remove(&folder)).await?
+    }
+
+    fn take_pools(&self) -> Vec<Arc<Pool>> {
+        std::mem::take(&mut *self.pools.lock()).iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+async fn close_all(pools: Vec<Arc<Pool>>, even_shared: bool) {
+    join_all(pools.iter().map(|pool| pool.close(even_shared))).await;
 }

@@ -182,9 +182,9 @@ impl Shared {
         self.handle(core, event);
         let routine = event == Event::Expired || error.kind() == ErrorKind::EraRefused;
         if routine || before.is_some_and(|before| before.to_string() == error.to_string()) {
-            tracing::debug!(server = %self.options.name, "{error}");
+            tracing::debug!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
         } else {
-            tracing::warn!(server = %self.options.name, "{error}");
+            tracing::warn!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
         }
     }
 
@@ -203,7 +203,7 @@ impl Shared {
         }
         self.settle(core);
         if fatal {
-            tracing::warn!(server = %self.options.name, "{error}");
+            tracing::warn!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
         }
     }
 

@@ -35,6 +35,7 @@ struct State {
     dropped_lines: u64,
     writing: bool,
     warned: bool,
+    closed: bool,
 }
 
 impl StderrLog {
@@ -65,6 +66,9 @@ impl StderrLog {
             return;
         }
         let mut state = self.0.state.lock();
+        if state.closed {
+            return;
+        }
         if state.backlog.len() >= BACKLOG_BYTES {
             state.dropped_lines += 1;
             return;
@@ -76,6 +80,14 @@ impl StderrLog {
             if std::thread::Builder::new().name("server-log".into()).spawn(move || log.write()).is_err() {
                 self.0.state.lock().writing = false;
             }
+        }
+    }
+
+    /// Returns when nothing more will be written to the file.
+    pub(super) async fn close(&self) {
+        self.0.state.lock().closed = true;
+        while self.0.state.lock().writing {
+            tokio::time::sleep(WRITE_GAP / 5).await;
         }
     }
 

@@ -3,6 +3,7 @@
 mod log;
 mod osv;
 mod packages;
+mod private;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,6 +15,8 @@ use parking_lot::Mutex;
 
 pub use log::StderrLog;
 pub use osv::Osv;
+pub(crate) use private::PathSet;
+pub use private::PrivatePaths;
 
 /// Past this many, the tails of logs that nobody holds are forgotten.
 const REMEMBERED_LOGS: usize = 1024;
@@ -25,33 +28,40 @@ pub struct Host(Arc<Shared>);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct HostOptions {
+    /// Tells this owner's servers from others of the same name in the program's own log.
+    pub tenant: Option<String>,
     /// Where each server's log is written. Unset, only the tails are kept, in memory.
     pub log_dir: Option<PathBuf>,
     /// How many servers may run as child processes at once.
     pub max_processes: usize,
     /// Checks `npx`, `uvx` and `pipx` packages for known malware before they run.
     pub osv: Option<Osv>,
+    pub private_paths: PrivatePaths,
 }
 
 struct Shared {
+    tenant: Option<String>,
     log_dir: Option<PathBuf>,
     logs: Mutex<HashMap<Box<str>, StderrLog>>,
     processes: AtomicUsize,
     max_processes: AtomicUsize,
     osv: Option<Osv>,
+    private_paths: PrivatePaths,
 }
 
 /// One process's share of the cap, given back on drop.
-pub(crate) struct ProcessSlot(Host);
+pub struct ProcessSlot(Host);
 
 impl Host {
     pub fn new(options: HostOptions) -> Host {
         Host(Arc::new(Shared {
+            tenant: options.tenant,
             log_dir: options.log_dir,
             logs: Mutex::default(),
             processes: AtomicUsize::new(0),
             max_processes: AtomicUsize::new(options.max_processes),
             osv: options.osv,
+            private_paths: options.private_paths,
         }))
     }
 
@@ -79,13 +89,29 @@ impl Host {
         self.0.max_processes.store(max, Relaxed);
     }
 
-    /// Fails with the cap when it has been reached.
-    pub(crate) fn reserve_process(&self) -> Result<ProcessSlot, usize> {
+    /// Stops writing log files, so that their folder can be removed.
+    pub async fn close_logs(&self) {
+        let logs: Vec<_> = self.0.logs.lock().values().cloned().collect();
+        for log in logs {
+            log.close().await;
+        }
+    }
+
+    /// Takes a place under the cap, as each child does. Fails with the cap when it has been reached.
+    pub fn reserve_process(&self) -> Result<ProcessSlot, usize> {
         let max = self.0.max_processes.load(Relaxed);
         match self.0.processes.fetch_update(Relaxed, Relaxed, |count| (count < max).then_some(count + 1)) {
             Ok(_) => Ok(ProcessSlot(self.clone())),
             Err(_) => Err(max),
         }
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        self.0.tenant.as_deref()
+    }
+
+    pub(crate) fn private_paths(&self) -> &PrivatePaths {
+        &self.0.private_paths
     }
 
     pub(crate) fn osv(&self) -> Option<&Osv> {
@@ -107,7 +133,13 @@ impl fmt::Debug for Host {
 
 impl Default for HostOptions {
     fn default() -> HostOptions {
-        HostOptions { log_dir: None, max_processes: 256, osv: None }
+        HostOptions {
+            tenant: None,
+            log_dir: None,
+            max_processes: 256,
+            osv: None,
+            private_paths: PrivatePaths::default(),
+        }
     }
 }
 

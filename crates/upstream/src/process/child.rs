@@ -10,6 +10,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::exposure::Exposure;
 use super::family::Family;
 
 /// The wait after closing stdin, and again after SIGTERM.
@@ -26,17 +27,21 @@ pub(crate) struct Child {
     /// Taken only on the way out.
     family: Option<Arc<Family>>,
     any_child_changed: unix::Signal,
+    exposure: Exposure,
+    was_exposed: bool,
     drain: JoinHandle<()>,
     seen_dead: Option<Instant>,
 }
 
 impl Child {
-    pub(super) fn new(family: Family, drain: JoinHandle<()>) -> io::Result<Child> {
+    pub(super) fn new(family: Family, exposure: Exposure, drain: JoinHandle<()>) -> io::Result<Child> {
         let any_child_changed = unix::signal(SignalKind::child())?;
         Ok(Child {
             pid: family.pid(),
             family: Some(Arc::new(family)),
             any_child_changed,
+            exposure,
+            was_exposed: false,
             drain,
             seen_dead: None,
         })
@@ -77,10 +82,17 @@ impl Child {
     async fn outcome(&mut self) -> String {
         loop {
             if let Some(outcome) = self.family.as_ref().and_then(|family| family.outcome()) {
-                return outcome;
+                let exposed = "was stopped, since a file that it could read has become private";
+                return if self.was_exposed { exposed.into() } else { outcome };
             }
-            if self.any_child_changed.recv().await.is_none() {
-                sleep(POLL).await;
+            tokio::select! {
+                changed = self.any_child_changed.recv() => if changed.is_none() {
+                    sleep(POLL).await;
+                },
+                () = self.exposure.arises() => {
+                    self.was_exposed = true;
+                    self.family.iter().for_each(|family| family.signal_group(Signal::KILL));
+                }
             }
         }
     }

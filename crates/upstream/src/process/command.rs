@@ -27,11 +27,15 @@ const HOME_FOLDERS: &[(&str, &str)] = &[
 /// Where launchers are usually installed. Desktop programs start us with a `PATH` that lacks these.
 const LAUNCHER_FOLDERS: &[&str] = &["~/.local/bin", "/usr/local/bin", "/opt/homebrew/bin"];
 
+const SCRIPT_EXTENSIONS: &[&str] =
+    &["cjs", "dll", "jar", "js", "lua", "mjs", "mts", "php", "pl", "py", "pyz", "rb", "sh", "ts"];
+
 type Environment = BTreeMap<OsString, OsString>;
 
 pub(super) struct Invocation {
     /// Absolute, with links left as they are: a virtual environment's `python` depends on that.
     pub program: PathBuf,
+    pub args: Vec<OsString>,
     pub env: Environment,
     pub cwd: Option<PathBuf>,
 }
@@ -61,15 +65,36 @@ impl Invocation {
             )));
         }
         let path = env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-        let program = locate(stdio.command.trim(), path, cwd.as_deref()).map_err(SpawnError::permanent)?;
+        // The private home is the working directory, but a relative path was not written with that in mind.
+        let own_folder = stdio.sandbox.as_ref().and_then(|sandbox| sandbox.own_folder.as_deref());
+        let as_written = |word: &str| {
+            let folders = own_folder.into_iter().chain([Path::new(".")]);
+            let mut places = folders.map(|folder| absolute(&folder.join(word)));
+            places.find(|path| cwd.is_none() && home.is_some() && path.exists())
+        };
+        let command = stdio.command.trim();
+        let program = match command.contains('/').then(|| as_written(command)).flatten() {
+            Some(program) if is_executable(&program) => program,
+            _ => locate(command, path, cwd.as_deref()).map_err(SpawnError::permanent)?,
+        };
+        let args = stdio.args.iter().map(|word| word.expose()).map(|word| {
+            let is_path = ["./", "../"].iter().any(|start| word.starts_with(start))
+                || has_script_extension(Path::new(word));
+            is_path.then(|| as_written(word)).flatten().map_or_else(|| word.into(), OsString::from)
+        });
+        let args = args.collect();
         // A launcher expects to find its siblings: `npx` runs `node`.
         if let Some(folder) = program.parent().filter(|folder| env::split_paths(path).all(|on| on != *folder))
             && let Ok(longer) = env::join_paths([folder.to_owned()].into_iter().chain(env::split_paths(path)))
         {
             *path = longer;
         }
-        Ok(Invocation { program, env, cwd: cwd.or(home) })
+        Ok(Invocation { program, args, env, cwd: cwd.or(home) })
     }
+}
+
+pub(super) fn has_script_extension(file: &Path) -> bool {
+    file.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known))
 }
 
 fn is_inherited(name: &OsStr) -> bool {
@@ -143,6 +168,14 @@ fn is_executable(file: &Path) -> bool {
 pub(super) fn absolute(path: &Path) -> PathBuf {
     let path = expand_home(path);
     std::path::absolute(&path).unwrap_or(path)
+}
+
+/// The path without links, as far as it exists yet.
+pub(super) fn real(path: &Path) -> PathBuf {
+    let path = absolute(path);
+    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    let resolved = path.ancestors().find_map(resolve);
+    resolved.unwrap_or(path).components().collect()
 }
 
 pub(crate) fn expand_home(path: &Path) -> PathBuf {

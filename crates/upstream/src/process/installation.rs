@@ -63,6 +63,10 @@ fn interpreter(script: &Path, path: &[PathBuf]) -> Option<PathBuf> {
     search(words.find(|word| !word.starts_with('-') && !word.contains('='))?, path.iter().cloned())
 }
 
+pub(super) fn has_shebang(file: &Path) -> bool {
+    head(file).is_some_and(|head| head.starts_with("#!"))
+}
+
 fn head(file: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     file.is_file().then(|| File::open(file))?.ok()?.take(1024).read_to_end(&mut bytes).ok()?;

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 
 use super::SpawnError;
 use super::command::Invocation;
+use super::exposure::Exposure;
 use super::family::Family;
 use super::mark::Mark;
 use super::wall::Wall;
@@ -16,9 +17,13 @@ use super::watchdog::Watch;
 use crate::config::StdioConfig;
 use crate::host::ProcessSlot;
 
-pub(super) fn launch(stdio: &StdioConfig, slot: ProcessSlot) -> Result<Family, SpawnError> {
+pub(super) fn launch(
+    stdio: &StdioConfig,
+    slot: ProcessSlot,
+    exposure: &mut Exposure,
+) -> Result<Family, SpawnError> {
     let invocation = Invocation::prepare(stdio)?;
-    let wall = stdio.sandbox.as_ref().map(|sandbox| Wall::build(sandbox, &invocation));
+    let wall = stdio.sandbox.as_ref().map(|sandbox| Wall::build(sandbox, &invocation, exposure));
     let wall = wall.transpose().map_err(SpawnError::permanent)?;
     let watch = Watch::new().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => SpawnError::permanent(
@@ -28,7 +33,7 @@ pub(super) fn launch(stdio: &StdioConfig, slot: ProcessSlot) -> Result<Family, S
     })?;
 
     let mut command = Command::new(&invocation.program);
-    command.args(stdio.args.iter().map(|arg| arg.expose())).env_clear().envs(&invocation.env);
+    command.args(&invocation.args).env_clear().envs(&invocation.env);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     if let Some(cwd) = &invocation.cwd {
         command.current_dir(cwd);

@@ -2,11 +2,14 @@
 
 mod child;
 mod command;
+mod exposure;
 mod family;
 #[cfg(target_os = "linux")]
 mod installation;
 mod launch;
 mod mark;
+#[cfg(target_os = "linux")]
+mod named;
 mod screen;
 mod stderr;
 #[cfg(all(test, target_os = "linux"))]
@@ -25,6 +28,7 @@ pub(crate) use command::expand_home;
 pub(crate) use screen::program_name;
 pub use screen::suspicious;
 
+use self::exposure::Exposure;
 use crate::config::StdioConfig;
 use crate::host::{Host, StderrLog};
 use crate::redact::Redactor;
@@ -75,8 +79,11 @@ pub(crate) async fn spawn(
             kind: SpawnErrorKind::AtCapacity,
         })?;
         let (stdio, log, redactor) = (stdio.clone(), log.clone(), redactor.clone());
-        let start =
-            move || attach(launch::launch(&stdio, slot)?, log, redactor).map_err(SpawnError::transient);
+        let mut exposure = Exposure::new(host.private_paths());
+        let start = move || {
+            let family = launch::launch(&stdio, slot, &mut exposure)?;
+            attach(family, exposure, log, redactor).map_err(SpawnError::transient)
+        };
         tokio::task::spawn_blocking(start).await.map_err(SpawnError::transient)?
     };
     started
@@ -85,12 +92,17 @@ pub(crate) async fn spawn(
 }
 
 /// Hands the child's pipes to the runtime.
-fn attach(mut family: family::Family, log: StderrLog, redactor: Arc<Redactor>) -> io::Result<Spawned> {
+fn attach(
+    mut family: family::Family,
+    exposure: Exposure,
+    log: StderrLog,
+    redactor: Arc<Redactor>,
+) -> io::Result<Spawned> {
     let (stdin, stdout, stderr) = family.take_pipes().ok_or(io::ErrorKind::BrokenPipe)?;
     let (stdin, stdout) = (ChildStdin::from_std(stdin)?, ChildStdout::from_std(stdout)?);
     log.note(&format!("[started process {}]", family.pid()));
     let drain = tokio::spawn(stderr::drain(ChildStderr::from_std(stderr)?, log, redactor));
-    Ok(Spawned { stdin, stdout, child: Child::new(family, drain)? })
+    Ok(Spawned { stdin, stdout, child: Child::new(family, exposure, drain)? })
 }
 
 impl SpawnError {

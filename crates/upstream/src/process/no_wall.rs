@@ -3,12 +3,13 @@
 use std::io;
 
 use super::command::Invocation;
+use super::exposure::Exposure;
 use crate::config::Sandbox;
 
 pub(super) enum Wall {}
 
 impl Wall {
-    pub(super) fn build(_: &Sandbox, _: &Invocation) -> Result<Wall, String> {
+    pub(super) fn build(_: &Sandbox, _: &Invocation, _: &mut Exposure) -> Result<Wall, String> {
         Err("a sandbox needs Linux; set `sandbox: false` to run this server without one".into())
     }
 

@@ -17,8 +17,9 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::command::{Invocation, absolute};
-use super::installation;
+use super::command::{Invocation, absolute, real};
+use super::exposure::Exposure;
+use super::{installation, named};
 use crate::config::Sandbox;
 
 /// Before this (Linux 6.2), a walled process could still truncate any file.
@@ -55,12 +56,19 @@ pub(super) struct Wall {
 }
 
 impl Wall {
-    pub(super) fn build(sandbox: &Sandbox, invocation: &Invocation) -> Result<Wall, String> {
+    pub(super) fn build(
+        sandbox: &Sandbox,
+        invocation: &Invocation,
+        exposure: &mut Exposure,
+    ) -> Result<Wall, String> {
         let rules = deny_everything().map_err(|_| {
             "this kernel cannot build a sandbox, which needs Linux 6.2 or later with Landlock enabled; set \
              `sandbox: false` to run this server without one"
         })?;
-        let mut grants = Grants { rules, hidden: sandbox.hidden.iter().map(|path| real(path)).collect() };
+        let own = sandbox.own_folder.as_deref().map(real);
+        let hidden = sandbox.hidden.iter().chain(&*exposure.private).map(|path| real(path));
+        let hidden = hidden.filter(|path| Some(path) != own.as_ref()).collect();
+        let mut grants = Grants { rules, hidden, own, opened: Vec::new() };
         if rustix::process::geteuid().is_root() {
             grants.hidden.extend(ROOT_SECRETS.iter().map(|path| real(Path::new(path))));
         }
@@ -68,6 +76,7 @@ impl Wall {
         let write = AccessFs::from_all(WANTED) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
 
         let mut needed = installation::of(invocation);
+        needed.extend(named::of(invocation, sandbox));
         needed.extend(SYSTEM.iter().map(PathBuf::from).chain(invocation.cwd.clone()));
         for path in needed.iter().filter_map(|path| path.canonicalize().ok()).collect::<BTreeSet<_>>() {
             if !grants.hides(&path) {
@@ -98,6 +107,7 @@ impl Wall {
         let no_network = (!sandbox.network).then(network_filter).transpose().map_err(|error| {
             format!("cannot turn the network off here: {error}; allow it, or set `sandbox: false`")
         })?;
+        exposure.granted = grants.opened;
         Ok(Wall { rules: Some(grants.rules), no_network, memory_limit: sandbox.memory_limit })
     }
 
@@ -154,11 +164,15 @@ fn network_filter() -> Result<BpfProgram, seccompiler::BackendError> {
 struct Grants {
     rules: RulesetCreated,
     hidden: BTreeSet<PathBuf>,
+    own: Option<PathBuf>,
+    /// Where files can be read.
+    opened: Vec<PathBuf>,
 }
 
 impl Grants {
     fn hides(&self, path: &Path) -> bool {
-        path.ancestors().any(|above| self.hidden.contains(above))
+        let mut up_to_own = path.ancestors().take_while(|above| Some(*above) != self.own.as_deref());
+        up_to_own.any(|above| self.hidden.contains(above))
     }
 
     /// Landlock cannot take back part of a grant, so a folder that holds a hidden path is granted entry by entry.
@@ -171,7 +185,8 @@ impl Grants {
             return self.allow(path, access);
         }
         // The right to list is inherited, and would show what a hidden folder holds.
-        if beneath().all(|hidden| hidden.is_file()) {
+        let is_own = self.own.as_ref().is_some_and(|own| path.starts_with(own));
+        if is_own || beneath().all(|hidden| hidden.is_file()) {
             self.allow(path, AccessFs::ReadDir.into())?;
         }
         let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
@@ -198,17 +213,12 @@ impl Grants {
             FileType::Directory => access,
             _ => access & AccessFs::from_file(WANTED),
         };
+        if access.contains(AccessFs::ReadFile) {
+            self.opened.push(path.to_owned());
+        }
         if !access.is_empty() {
             (&mut self.rules).add_rule(PathBeneath::new(file, access)).map_err(|error| failed(&error))?;
         }
         Ok(())
     }
-}
-
-/// The path without links, as far as it exists yet.
-fn real(path: &Path) -> PathBuf {
-    let path = absolute(path);
-    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    let resolved = path.ancestors().find_map(resolve);
-    resolved.unwrap_or(path).components().collect()
 }
