@@ -56,12 +56,22 @@ async fn a_question_on_a_calls_own_stream_is_that_calls() {
 }
 
 #[tokio::test]
+async fn two_calls_under_an_id_that_clients_may_share_get_no_question() {
+    let mock = asking();
+    let server = connect(&mock, Stdio);
+    let (request, other) = from(SOMEBODY, "slow");
+    spawn(&server, request);
+    mock.wait_for(1, "tools/call").await;
+    assert!(!is_asked(&server, SOMEBODY).await && !other.was_asked());
+}
+
+#[tokio::test]
 async fn a_question_on_a_shared_stream_needs_every_call_to_be_one_clients() {
     for transport in [Stdio, Sse] {
         let mock = asking();
         let (server, observer) = observed(config(&mock, transport), |_| ());
         assert!(is_asked(&server, ANNA).await && is_asked(&server, BEN).await);
-        assert!(!is_asked(&server, SOMEBODY).await);
+        assert!(is_asked(&server, SOMEBODY).await);
 
         let (request, ears) = from(BEN, "slow");
         let slow = spawn(&server, request);
