@@ -1,0 +1,59 @@
+//! A PostgreSQL database for one test, behind a relay that the test can cut.
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use url::Url;
+
+/// It is left behind: the cluster is a throwaway one.
+pub(crate) struct Database {
+    /// By way of the relay.
+    pub(crate) url: String,
+    reachable: watch::Sender<bool>,
+}
+
+impl Database {
+    pub(crate) async fn create() -> Database {
+        let url = std::env::var("TOOLYARD_TEST_POSTGRES_URL");
+        let mut url: Url =
+            url.expect("set TOOLYARD_TEST_POSTGRES_URL to a URL that may create databases").parse().unwrap();
+        let name = format!("gateway_{:016x}", fastrand::u64(..));
+        let (client, connection) =
+            tokio_postgres::connect(url.as_str(), tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+            .batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'"))
+            .await
+            .unwrap();
+
+        let cluster = (url.host_str().unwrap().to_owned(), url.port().unwrap_or(5432));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        url.set_path(&name);
+        let (reachable, state) = watch::channel(true);
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let (cluster, mut state) = (cluster.clone(), state.clone());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = state.wait_for(|reachable| !reachable) => {}
+                        _ = carry(client, cluster) => {}
+                    }
+                });
+            }
+        });
+        Database { url: url.into(), reachable }
+    }
+
+    /// While it is not, open connections break and new ones are closed at once.
+    pub(crate) fn set_reachable(&self, reachable: bool) {
+        self.reachable.send_replace(reachable);
+    }
+}
+
+async fn carry(mut client: TcpStream, cluster: (String, u16)) -> std::io::Result<()> {
+    let mut server = TcpStream::connect(cluster).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
