@@ -18,6 +18,7 @@ use toolyard_upstream::{Osv, PrivatePaths};
 use crate::server::Shares;
 use crate::{Access, Changes, Door, Tenant};
 
+const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
@@ -209,6 +210,10 @@ impl Gateway {
     /// Brings budgets up to date with what the database knows. Call it once the principals are loaded, and then
     /// every few seconds if other processes share the database.
     pub async fn read_spend(&self) -> Result<(), toolyard_store::Error> {
+        // What a killed process spent last is still in its journal. A long backlog counts at a later reading.
+        if let Some(journal) = &self.common.journal {
+            let _ = tokio::time::timeout(BACKLOG_WAIT, journal.shipped()).await;
+        }
         let since = *self.spend_read.lock();
         let (totals, mark) = self.common.store.all_spend(since).await?;
         for spend in &totals {

@@ -13,6 +13,7 @@ use toolyard_policy::Standing;
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Json, Kind, Object};
 
+pub(crate) use validate::Checks;
 pub(crate) use words::Index;
 
 use crate::call::{Call, CallError, CallKind, Failure, Reply};
@@ -132,7 +133,7 @@ impl Finder {
         }
         if let Some(tool) = target.offer().filter(|_| self == Finder::CallTool) {
             call.name = tool.name.to_string();
-            validate::arguments(tool.input_schema(), arguments).await.map_err(misfit)?;
+            access.tenant.checks.check(tool.input_schema(), arguments).await.map_err(misfit)?;
         }
         Ok(target)
     }

@@ -3,8 +3,11 @@
 //! The check only spares a model a wasted call; the server still has the last word. So where the schema is broken,
 //! refers to another document or would take long, the arguments pass.
 
+use std::sync::Arc;
+
 use jsonschema::PatternOptions;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use toolyard_wire::Json;
 
 const LARGEST_SCHEMA: usize = 256 << 10;
@@ -15,14 +18,27 @@ const MOST_STEPS: usize = 200_000;
 const DEEPEST: usize = 64;
 const MOST_FAULTS: usize = 5;
 
-pub(super) async fn arguments(schema: Json, arguments: Json) -> Result<(), String> {
-    let faults = tokio::task::spawn_blocking(move || faults(&schema, &arguments)).await;
-    match faults.ok().flatten().filter(|faults| !faults.is_empty()) {
-        Some(faults) => Err(format!(
-            "Invalid arguments: {}. Read the tool's inputSchema with get_tool_schema",
-            faults.join("; ")
-        )),
-        None => Ok(()),
+/// One tenant's checks. They come before its limits, so they take turns rather than a thread each.
+pub(crate) struct Checks(Arc<Semaphore>);
+
+impl Checks {
+    pub(crate) fn new() -> Checks {
+        Checks(Arc::new(Semaphore::new(2)))
+    }
+
+    pub(super) async fn check(&self, schema: Json, arguments: Json) -> Result<(), String> {
+        let turn = self.0.clone().acquire_owned().await;
+        let checking = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            faults(&schema, &arguments)
+        });
+        match checking.await.ok().flatten().filter(|faults| !faults.is_empty()) {
+            Some(faults) => Err(format!(
+                "Invalid arguments: {}. Read the tool's inputSchema with get_tool_schema",
+                faults.join("; ")
+            )),
+            None => Ok(()),
+        }
     }
 }
 
@@ -34,8 +50,11 @@ fn faults(schema: &Json, arguments: &Json) -> Option<Vec<String>> {
     {
         return None;
     }
+    let id_keyword = if schema.text().contains("draft-04") { "id" } else { "$id" };
     let (schema, arguments): (Value, Value) = (schema.decode().ok()?, arguments.decode().ok()?);
-    Estimate { root: &schema, steps_left: MOST_STEPS }.visit(&schema, &arguments, 0)?;
+    let mut estimate = Estimate { root: &schema, steps_left: MOST_STEPS, id_keyword };
+    estimate.unfold(&schema, &mut Vec::new(), 0)?;
+    estimate.visit(&schema, &arguments, 0)?;
     let in_linear_time = PatternOptions::regex().size_limit(LARGEST_PATTERN);
     let options = jsonschema::options().offline().should_validate_formats(false);
     let validator = options.with_pattern_options(in_linear_time).build(&schema).ok()?;
@@ -46,19 +65,49 @@ fn faults(schema: &Json, arguments: &Json) -> Option<Vec<String>> {
     Some(faults.collect())
 }
 
-/// Walks every pair of subschema and value that a validator might, and gives up when they are too many. References
-/// let a short schema have exponentially many.
+/// Walks wherever a validator might, and gives up when that is too far or too deep. With references, a short schema
+/// can take exponential time, or overflow the stack.
 struct Estimate<'a> {
     root: &'a Value,
     steps_left: usize,
+    id_keyword: &'static str,
 }
 
-impl Estimate<'_> {
+impl<'a> Estimate<'a> {
     fn spend(&mut self, steps: usize) -> Option<()> {
         self.steps_left = self.steps_left.checked_sub(steps)?;
         Some(())
     }
 
+    fn referent(&self, reference: &str) -> Option<&'a Value> {
+        self.root.pointer(reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'))?)
+    }
+
+    /// As compiling does: every part of the schema, and every reference that does not close a circle.
+    fn unfold(&mut self, part: &'a Value, followed: &mut Vec<&'a str>, depth: usize) -> Option<()> {
+        self.spend(1).filter(|()| depth <= DEEPEST)?;
+        for item in part.as_array().into_iter().flatten() {
+            self.unfold(item, followed, depth + 1)?;
+        }
+        for (keyword, inner) in part.as_object().into_iter().flatten() {
+            match (keyword.as_str(), inner.as_str()) {
+                // These change where a reference leads.
+                ("$dynamicRef" | "$recursiveRef", Some(_)) => return None,
+                (keyword, Some(_)) if depth > 0 && (keyword == "$id" || keyword == self.id_keyword) => {
+                    return None;
+                }
+                ("$ref", Some(reference)) if !followed.contains(&reference) => {
+                    followed.push(reference);
+                    self.unfold(self.referent(reference)?, followed, depth + 1)?;
+                    followed.pop();
+                }
+                _ => self.unfold(inner, followed, depth + 1)?,
+            }
+        }
+        Some(())
+    }
+
+    /// As validating does: every pair of a subschema and a value that it applies to.
     fn visit(&mut self, schema: &Value, value: &Value, depth: usize) -> Option<()> {
         self.spend(1 + value.as_str().map_or(0, |text| text.len() / 64))?;
         let keywords = match schema {
@@ -82,10 +131,7 @@ impl Estimate<'_> {
         let mut items = value.as_array().into_iter().flatten();
         let mut named = inner.as_object().into_iter().flatten();
         match keyword {
-            "$ref" => self.visit(self.root.pointer(inner.as_str()?.strip_prefix('#')?)?, value, depth),
-            // These change where a reference leads.
-            "$dynamicRef" | "$recursiveRef" => None,
-            "$id" | "id" if depth > 1 => None,
+            "$ref" => self.visit(self.referent(inner.as_str()?)?, value, depth),
             "allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else" => self.visit(inner, value, depth),
             "dependentSchemas" | "dependencies" => {
                 named.try_for_each(|(_, each)| self.visit(each, value, depth))
@@ -133,23 +179,25 @@ mod tests {
 
     #[test]
     fn a_schema_that_cannot_be_checked_cheaply_and_offline_is_not_checked() {
-        let doubling: Value = (0..30)
-            .map(|level| {
-                let next = json!({"$ref": format!("#/$defs/{}", level + 1)});
-                (level.to_string(), if level < 29 { json!({"allOf": [next, next]}) } else { json!({}) })
-            })
-            .collect();
-        let unused = json!({"$defs": doubling, "properties": {"absent": {"$ref": "#/$defs/0"}}});
-        assert_eq!(check(unused, json!({"a": 1})), Some(vec![]));
+        let chain = |length: usize, link: fn(Value) -> Value| -> Value {
+            let next = |level: usize| json!({"$ref": format!("#/$defs/{}", level + 1)});
+            let links = (0..length).map(|level| (level.to_string(), link(next(level))));
+            let definitions: Value = links.chain([(length.to_string(), json!({}))]).collect();
+            json!({"$defs": definitions, "properties": {"absent": {"$ref": "#/$defs/0"}}})
+        };
+        assert_eq!(check(chain(DEEPEST / 2 - 2, |next| json!({"not": next})), json!({})), Some(vec![]));
+        let again = json!({"properties": {"a": {"$ref": "#"}}});
+        let nested = (0..15).fold(json!({}), |inner, _| json!({"a": inner}));
+        assert_eq!(check(json!({"anyOf": [again, again, again]}), nested), None);
         for schema in [
-            json!({"$defs": doubling, "$ref": "#/$defs/0"}),
+            chain(60, |next| (0..50).fold(next, |inner, _| json!({"not": inner}))),
+            chain(19, |next| json!({"allOf": [next, next]})),
             json!({"$ref": "#"}),
-            json!({"$ref": "other.json"}),
             json!({"properties": {"absent": {"$ref": "other.json"}}}),
             json!({"properties": {"a": {"pattern": "^(?=a)(a+)+$"}}}),
             json!({"type": "nonsense"}),
         ] {
-            assert_eq!(check(schema.clone(), json!({"a": "b"})), None, "{schema}");
+            assert_eq!(check(schema.clone(), json!({"a": "b"})), None, "{:.200}", schema.to_string());
         }
     }
 }

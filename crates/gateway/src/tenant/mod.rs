@@ -24,6 +24,7 @@ use crate::call::Meters;
 use crate::catalog::Links;
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
+use crate::search::Checks;
 use crate::server::{Patience, Pool};
 use crate::{Access, Door, Trouble};
 
@@ -52,6 +53,7 @@ pub struct Tenant {
     pub(crate) waiting: Waiting,
     pub(crate) links: Links,
     pub(crate) meters: Meters,
+    pub(crate) checks: Checks,
 }
 
 impl Tenant {
@@ -83,6 +85,7 @@ impl Tenant {
             waiting: Waiting::default(),
             links: Links::default(),
             meters: Meters::default(),
+            checks: Checks::new(),
         })
     }
 

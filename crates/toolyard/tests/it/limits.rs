@@ -114,6 +114,22 @@ async fn a_budget_counts_successes_at_their_price_and_outlives_the_process() {
 }
 
 #[tokio::test]
+async fn spend_that_a_killed_process_left_in_its_journal_counts() {
+    let mock = Mock::legacy();
+    let mut yard = serve(config(mock.echo("dear"), json!({"max_budget": 0.5}), priced())).await;
+    let rival = rusqlite::Connection::open(yard.data_dir().join("toolyard.db")).unwrap();
+    rival.execute_batch("BEGIN IMMEDIATE").unwrap();
+    // The second call's record takes the outcome of the first into the file.
+    for key in [ANN, BOB] {
+        call(&yard, key, "up", "dear").await.expect(200);
+    }
+    yard.stop(Signal::KILL).await;
+    drop(rival);
+    yard.start().await;
+    call(&yard, ANN, "up", "dear").await.expect(422);
+}
+
+#[tokio::test]
 async fn parallel_calls_cannot_overspend() {
     let mock = Mock::legacy();
     let gate = mock.gated("dear");
