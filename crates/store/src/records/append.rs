@@ -77,8 +77,9 @@ struct Ledger {
     erased_at: i64,
 }
 
-/// The columns of a stored record that say who pays for it.
+/// Who pays for a stored record, and whether it has its outcome.
 struct Stored {
+    has_ended: bool,
     tenant: String,
     payers: [Option<String>; 5],
 }
@@ -107,7 +108,8 @@ fn write(sql: &mut dyn Sql, amendments: &Amendments<'_>, lines: &[Line<'_>], car
         }
         let stored = if line.beginning.is_some() { &repeated } else { &late }.get(&line.id);
         match (stored, &line.beginning, &line.ending) {
-            (Some(stored), _, Some(ending)) => {
+            // A journal that is shipped again must not cost a statement for each record.
+            (Some(stored), _, Some(ending)) if !stored.has_ended => {
                 let Some(ledger) = ledgers.get(stored.tenant.as_str()) else { continue };
                 if finish(sql, line.id, ending, ledger)? {
                     charges.add(&stored.tenant, stored.payers.iter().map(Option::as_deref), ending);
@@ -169,12 +171,14 @@ fn lookup<'l>(
     let mut found = HashMap::new();
     for ids in ids.chunks(IDS_PER_QUERY) {
         let query = format!(
-            "SELECT id, tenant, key_hash, user_id, team_id, organization_id, end_user FROM records WHERE id IN {}",
+            "SELECT id, tenant, ended, key_hash, user_id, team_id, organization_id, end_user \
+             FROM records WHERE id IN {}",
             placeholders(1, ids.len())
         );
         found.extend(sql.all(&query, ids, |mut row| {
             let (id, tenant) = (RecordId::from_column(row.blob()), row.string());
-            (id, Stored { tenant, payers: std::array::from_fn(|_| row.maybe_string()) })
+            let has_ended = row.maybe_int().is_some();
+            (id, Stored { has_ended, tenant, payers: std::array::from_fn(|_| row.maybe_string()) })
         })?);
     }
     Ok(found)
