@@ -176,3 +176,24 @@ async fn a_key_that_is_blocked_or_expires_loses_its_open_sessions_too() {
         assert_eq!(mock.requests("tools/call").len(), before);
     }
 }
+
+#[tokio::test]
+async fn a_teams_keys_share_its_limits() {
+    for (limits, status, word) in [
+        (json!({"mcp_rpm_limit": {"up": 1}}), 429, "mcp_per_team"),
+        (json!({"max_budget": 0.5}), 422, "budget"),
+    ] {
+        let mock = Mock::legacy();
+        let yard = serve(config(mock.echo("dear"), json!({}), priced())).await;
+        let mut team = limits;
+        (team["team_id"], team["object_permission"]) = (json!("t"), json!({"mcp_servers": ["up"]}));
+        yard.post("/team/new", team).await.expect(200);
+        let mint = async || {
+            let issued = yard.post("/key/generate", json!({"team_id": "t"})).await.expect(200).json();
+            issued["key"].as_str().unwrap().to_owned()
+        };
+        call(&yard, &mint().await, "up", "dear").await.expect(200);
+        assert_contains(call(&yard, &mint().await, "up", "dear").await.expect(status).body, word);
+        assert_eq!(mock.requests("tools/call").len(), 1);
+    }
+}

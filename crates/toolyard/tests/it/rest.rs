@@ -180,3 +180,15 @@ async fn a_servers_own_failure_is_a_result_and_its_silence_a_status() {
     let gone = call(&yard, "up", "fail", json!({})).send().await;
     assert_eq!(gone.expect(502).json()["detail"]["error"], "unreachable");
 }
+
+#[tokio::test]
+async fn a_listing_can_be_narrowed_to_a_toolset() {
+    let mock = Mock::legacy();
+    let yard =
+        serve_one(mock.echo("add").echo("sub").entry_with(Transport::Http, json!({"server_id": "u1"}))).await;
+    let toolset = json!({"toolset_name": "sums", "tools": [{"server_id": "u1", "tool_name": "add"}]});
+    yard.post("/v1/mcp/toolset", toolset).await.expect(201);
+    for query in ["?toolset_name=sums", "?toolset_name=sums&server_id=up"] {
+        assert_eq!(column(&list(&yard, query).await.expect(200).json()["tools"], "name"), json!(["add"]));
+    }
+}
