@@ -117,7 +117,7 @@ impl Error {
             ErrorKind::TooLarge,
             format!("the server's reply is larger than the limit of {limit} bytes"),
         )
-        .with_remedy("ask for less, or raise `max_message_bytes`")
+        .with_remedy("ask for less, or raise `limits.message_bytes`")
         .ran(true)
     }
 

@@ -93,12 +93,15 @@ impl Server {
         }
     }
 
-    /// Connects in the background and fetches the tools, unless the server waits for its first caller.
+    /// Gives the connections that are parked or have failed a fresh start, and leaves the others alone.
+    pub(crate) fn revive(&self) {
+        let lanes = self.pool.iter().flat_map(|pool| pool.lanes());
+        lanes.filter(|(lane, _)| is_given_up(lane)).for_each(|(lane, _)| lane.connection.reconnect());
+    }
+
+    /// Connects in the background and fetches the tools, unless the server is lazy and they are cached.
     pub(crate) fn start(&self) {
         let Ok(pool) = &self.pool else { return };
-        if pool.spec.registered.lazy {
-            return;
-        }
         let Some(base) = pool.base() else { return };
         base.connection.start();
         let (pool, mut replaced) = (Arc::downgrade(pool), pool.on_drop());

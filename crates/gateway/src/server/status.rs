@@ -57,10 +57,13 @@ impl Server {
             }
         };
         status.stderr = pool.stderr();
-        if pool.spec.registered.lazy {
-            status.status = State::Lazy.name();
+        let name_of =
+            |state| if state == State::Configured && self.is_lazy() { State::Lazy } else { state }.name();
+        status.status = name_of(State::Configured);
+        // Asking for this reads a lazy server's tools from the schema cache.
+        if let Some(base) = pool.base() {
+            base.connection.info();
         }
-        pool.base();
         let lanes: Vec<_> =
             (pool.lanes().into_iter()).map(|(lane, own)| (lane.connection.status(), lane, own)).collect();
         status.connections = lanes.iter().filter(|(state, ..)| state.state == State::Connected).count();
@@ -84,7 +87,7 @@ impl Server {
         }
         let time = |time: SystemTime| Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"));
         ServerStatus {
-            status: state.state.name(),
+            status: name_of(state.state),
             connected: state.state == State::Connected,
             error: state.error.as_ref().map(ToString::to_string),
             remedy: state.error.as_ref().and_then(|error| error.remedy()).map(str::to_owned),

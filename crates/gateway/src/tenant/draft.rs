@@ -165,6 +165,8 @@ impl<'a> Draft<'a> {
         for config in servers {
             let previous = self.state.servers.get(&config.rules.id).cloned();
             let server = self.replace_server(config, force);
+            // What it lacked may lie outside the file: a program, a certificate, an account.
+            server.revive();
             // A server's id is made from its URL, so under a new URL the same name comes back with another id.
             let came_back = changes.removed.extract_if(.., |name| name == server.name()).count() > 0;
             let list = match previous {

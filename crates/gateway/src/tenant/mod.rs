@@ -61,7 +61,7 @@ impl Tenant {
         let folder = common.folder.as_ref().map(|data| data.join("tenants").join(id.as_str()));
         let state = State::new(toolyard_config::Tenant::new(id.clone(), &common.settings()));
         let mut options = HostOptions::default();
-        options.tenant = (!id.is_default()).then(|| id.to_string());
+        options.tenant = Some(id.to_string());
         options.log_dir = folder.as_ref().map(|folder| folder.join("logs"));
         options.max_processes = state.quotas().processes;
         options.osv = common.osv.clone();
@@ -133,7 +133,9 @@ impl Tenant {
                 let asked = *self.common.files_read.lock();
                 added.iter().for_each(|server| server.renew_share(asked));
             }
-            added.iter().for_each(|server| server.start());
+            // Other tenants may be thousands, so their lazy servers fill the schema cache when first listed.
+            let due = added.iter().filter(|server| self.id.is_default() || !server.is_lazy());
+            due.for_each(|server| server.start());
         }
         self.changed.send_replace(());
         outcome

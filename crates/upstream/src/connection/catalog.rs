@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use toolyard_wire::{Object, code};
 
 use super::driver::{Core, Job, Shared};
+use super::report::Report;
 use crate::cache::{self, Entry};
 use crate::listing::Pages;
 use crate::session::Role;
@@ -217,8 +218,7 @@ impl Shared {
             };
             let Some(cursor) = pages.add(&result)? else { break };
             if number >= config.max_pages || pages.bytes >= config.max_message_bytes {
-                let server = &self.options.name;
-                tracing::warn!(%server, "{method} has more than {number} pages; the rest are left out");
+                Report::CutShort { kind, pages: number }.write(self);
                 break;
             }
             params = Object::new().with("cursor", cursor);

@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::catalog::Catalog;
+use super::report::Report;
 use crate::session::{Attempt, Calls, Learned, Session, Wishes};
 use crate::supervisor::{Action, Cause, Event, Probe, Supervisor, Verdict};
 use crate::{
@@ -55,6 +56,10 @@ pub(crate) struct Core {
     pub(super) failed_attempts: u64,
     /// When the timer task will wake; `None` until it is started.
     alarm: Option<Option<Instant>>,
+    /// Whether the breaker was last seen to be open or half open.
+    tripped: bool,
+    /// The operator has been warned, and has not yet been told of a recovery.
+    warned: bool,
     pub(super) jobs: Vec<Job>,
 }
 
@@ -65,6 +70,7 @@ pub(super) enum Job {
     Timer,
     Fetch(ListKind),
     Withdrawn(ListKind),
+    Report(Report),
 }
 
 impl Shared {
@@ -87,6 +93,8 @@ impl Shared {
             stop: None,
             failed_attempts: 0,
             alarm: None,
+            tripped: false,
+            warned: false,
             jobs: Vec::new(),
         };
         Shared {
@@ -172,20 +180,23 @@ impl Shared {
             return;
         }
         let before = core.error.replace(error.clone());
-        if matches!(event, Event::Ended(_)) && core.session.is_none() {
+        let was_connected = core.session.is_some();
+        if matches!(event, Event::Ended(_)) && !was_connected {
             core.failed_attempts += 1;
         }
         // A reply and the exit that follows it can be read in one go.
         if core.calls.has_untaken_reply(epoch) {
             core.supervisor.handle(Instant::now(), Event::Served);
         }
+        let routine = event == Event::Expired
+            || error.kind() == ErrorKind::EraRefused
+            || before.is_some_and(|before| before.to_string() == error.to_string());
+        core.tell(match error {
+            _ if routine => Report::Routine(error),
+            _ if was_connected => Report::Lost(error),
+            _ => Report::NotConnected(error),
+        });
         self.handle(core, event);
-        let routine = event == Event::Expired || error.kind() == ErrorKind::EraRefused;
-        if routine || before.is_some_and(|before| before.to_string() == error.to_string()) {
-            tracing::debug!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
-        } else {
-            tracing::warn!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
-        }
     }
 
     /// `error` is kept if the verdict ends the session.
@@ -200,16 +211,17 @@ impl Shared {
             matches!(verdict, Verdict::Silent | Verdict::Dead) && core.supervisor.state() != State::Connected;
         if fatal {
             core.error = Some(error.clone());
+            core.tell(Report::Lost(error));
         }
         self.settle(core);
-        if fatal {
-            tracing::warn!(tenant = self.options.host.tenant(), server = %self.options.name, "{error}");
-        }
     }
 
     pub(crate) fn connected(self: &Arc<Self>, session: Arc<Session>, info: ServerInfo) {
         let mut core = self.lock();
         if core.is_current(session.epoch) {
+            // One client's own sessions and renewed ones come and go all day.
+            let notable = core.warned || (core.error.is_none() && !self.options.exclusive);
+            core.tell(Report::Connected { revision: info.revision, pid: session.pid(), notable });
             (core.session, core.info, core.error) = (Some(session), Some(Arc::new(info)), None);
             core.refetch_lists(self.remembers());
             self.handle(core, Event::Connected);
@@ -229,7 +241,17 @@ impl Shared {
             if state == State::Parked {
                 core.withdraw_lists();
             }
+            let refused_era = core.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::EraRefused);
+            if matches!(state, State::Parked | State::Failed) && !refused_era {
+                let probe_at = core.supervisor.next_retry();
+                core.tell(Report::GivenUp { state, probe_at });
+            }
             (core.state, core.since) = (state, SystemTime::now());
+        }
+        if core.supervisor.is_tripped() != core.tripped {
+            core.tripped = !core.tripped;
+            let report = if core.tripped { Report::BreakerOpened } else { Report::BreakerClosed };
+            core.tell(report);
         }
         // A deadline that moves away needs no wake-up, which keeps the timer off the path of a call.
         match (core.alarm, core.supervisor.next_deadline()) {
@@ -257,12 +279,13 @@ impl Shared {
     fn begin(self: &Arc<Self>, job: Job) {
         let shared = self.clone();
         match job {
-            Job::Attempt(epoch, stop) => self.spawn(Attempt { shared, epoch, stop }.run()),
-            Job::Probe(session, probe) => self.spawn(session.probe(probe)),
-            Job::Timer => self.spawn(shared.keep_time()),
-            Job::Fetch(kind) => self.spawn(shared.fetch_while_stale(kind)),
-            Job::Withdrawn(kind) => self.spawn(async move { shared.tell_changed(kind, false) }),
-        };
+            Job::Attempt(epoch, stop) => drop(self.spawn(Attempt { shared, epoch, stop }.run())),
+            Job::Probe(session, probe) => drop(self.spawn(session.probe(probe))),
+            Job::Timer => drop(self.spawn(shared.keep_time())),
+            Job::Fetch(kind) => drop(self.spawn(shared.fetch_while_stale(kind))),
+            Job::Withdrawn(kind) => drop(self.spawn(async move { shared.tell_changed(kind, false) })),
+            Job::Report(report) => report.write(self),
+        }
     }
 
     async fn keep_time(self: Arc<Self>) {
@@ -287,6 +310,15 @@ impl Shared {
 }
 
 impl Core {
+    fn tell(&mut self, report: Report) {
+        match report {
+            Report::Connected { .. } => self.warned = false,
+            Report::Lost(_) | Report::NotConnected(_) => self.warned = true,
+            _ => {}
+        }
+        self.jobs.push(Job::Report(report));
+    }
+
     fn is_current(&self, epoch: u64) -> bool {
         self.epoch == epoch && self.stop.is_some()
     }

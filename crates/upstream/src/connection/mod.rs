@@ -3,6 +3,7 @@
 mod admission;
 mod catalog;
 mod driver;
+mod report;
 mod subscription;
 
 use std::fmt;

@@ -18,6 +18,9 @@ use super::endpoint::Origin;
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Keeps a quiet event stream alive through NAT, and finds out when its peer has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(60);
+/// With the system's own numbers, finding out would take eleven minutes more.
+const KEEPALIVE_GAP: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 3;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -43,8 +46,15 @@ pub(super) async fn connect(origin: &Origin, addresses: Vec<SocketAddr>) -> Resu
     })?;
     // These fail only on a socket that is already dead, which its first use reports.
     let _ = stream.set_nodelay(true);
-    let _ = sockopt::set_socket_keepalive(&stream, true).and(sockopt::set_tcp_keepidle(&stream, KEEPALIVE));
+    let _ = keep_alive(&stream);
     Ok(Box::new(stream))
+}
+
+fn keep_alive(stream: &TcpStream) -> rustix::io::Result<()> {
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_GAP)?;
+    sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
@@ -61,5 +71,20 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
             },
             () = tokio::time::sleep(HEAD_START), if waiting.len() > 0 => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_kernel_gives_up_on_a_silent_peer_after_ninety_seconds() {
+        let (_listener, port) = crate::net::tests::listen().await;
+        let stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        keep_alive(&stream).unwrap();
+        assert!(sockopt::socket_keepalive(&stream).unwrap());
+        let probing = sockopt::tcp_keepintvl(&stream).unwrap() * sockopt::tcp_keepcnt(&stream).unwrap();
+        assert_eq!(sockopt::tcp_keepidle(&stream).unwrap() + probing, Duration::from_secs(90));
     }
 }

@@ -81,7 +81,7 @@ impl Session {
         self.skip(&text)
     }
 
-    fn skip(&self, text: &[u8]) -> Option<Reply> {
+    pub(super) fn skip(&self, text: &[u8]) -> Option<Reply> {
         let text = text[..text.len().min(16 << 10)].trim_ascii();
         if !text.is_empty() {
             self.shared.note(&String::from_utf8_lossy(text));

@@ -9,6 +9,8 @@ pub(super) enum Line {
     Whole(Bytes),
     /// It passed the limit and is being thrown away. It is the reply to this request.
     TooLong(Option<u64>),
+    /// Several lines that began like a message, and are none.
+    Noise(Bytes),
 }
 
 pub(super) struct Lines {
@@ -99,11 +101,20 @@ impl ReplyFinder {
         finder.id()
     }
 
-    fn id(&self) -> Option<u64> {
+    /// Whether the text so far stops between two tokens inside its outermost object.
+    pub(super) fn can_go_on(&self) -> bool {
+        self.depth > 0 && !self.in_string
+    }
+
+    pub(super) fn is_whole_message(&self) -> bool {
+        self.depth == 0 && self.is_rpc
+    }
+
+    pub(super) fn id(&self) -> Option<u64> {
         self.id.filter(|_| self.is_reply && !self.is_call)
     }
 
-    fn feed(&mut self, piece: &[u8]) {
+    pub(super) fn feed(&mut self, piece: &[u8]) {
         const LONGEST_WORD: usize = 24;
         for &byte in piece {
             let plain = match byte {

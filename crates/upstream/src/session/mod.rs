@@ -7,6 +7,7 @@ mod inbound;
 mod lines;
 mod listen;
 mod pending;
+mod pretty;
 mod question;
 mod sse;
 mod stdio;

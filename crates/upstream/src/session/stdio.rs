@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::lines::{Line, Lines};
+use super::pretty::Joiner;
 use super::{Attempt, Link, Session};
 use crate::process::{self, SpawnError, SpawnErrorKind, Spawned};
 use crate::supervisor::Fault;
@@ -100,24 +101,24 @@ fn not_started(error: SpawnError) -> Error {
 
 async fn read(session: &Arc<Session>, mut stdout: ChildStdout) {
     let limit = session.shared.config.max_message_bytes;
-    let mut lines = Lines::new(limit);
+    let (mut lines, mut joiner) = (Lines::new(limit), Joiner::new(limit));
+    let receive = |line| match line {
+        Line::Whole(text) => drop(session.receive(text, None)),
+        Line::Noise(text) => drop(session.skip(&text)),
+        Line::TooLong(Some(id)) => drop(session.deliver(id, Err(Error::too_large(limit)), None)),
+        Line::TooLong(None) => session.shared.note(&format!("a line of over {limit} bytes was ignored")),
+    };
     loop {
         let ended = !matches!(stdout.read_buf(lines.buffer()).await, Ok(1..));
         if ended {
             lines.buffer().extend_from_slice(b"\n");
         }
         while let Some(line) = lines.next_line() {
-            match line {
-                Line::Whole(text) => drop(session.receive(text, None)),
-                Line::TooLong(Some(id)) => drop(session.deliver(id, Err(Error::too_large(limit)), None)),
-                Line::TooLong(None) => {
-                    session.shared.note(&format!("a line of over {limit} bytes was ignored"))
-                }
-            }
+            joiner.push(line, receive);
             tokio::task::coop::consume_budget().await;
         }
         if ended {
-            return;
+            return joiner.finish(receive);
         }
     }
 }

@@ -21,6 +21,10 @@ impl Circuit {
         }
     }
 
+    pub(super) fn is_tripped(&self) -> bool {
+        self.open_until.is_some()
+    }
+
     pub(super) fn refusal(&self, now: Instant) -> Option<Admission> {
         let until = self.open_until.filter(|until| now < *until || self.trial_running)?;
         Some(Admission::Broken { failures: self.failures, retry_in: until.saturating_duration_since(now) })

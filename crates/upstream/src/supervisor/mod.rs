@@ -307,6 +307,11 @@ impl Supervisor {
         self.circuit.state(now)
     }
 
+    /// Whether the breaker is open or half open.
+    pub(crate) fn is_tripped(&self) -> bool {
+        self.circuit.is_tripped()
+    }
+
     fn connect(&mut self) {
         self.phase = Phase::Attempting { from_park: matches!(self.phase, Phase::Parked { .. }) };
         self.actions.push_back(Action::Connect);
