@@ -23,6 +23,8 @@ struct Sight {
     /// Nothing in the list is hidden from this caller, so whatever the server announces concerns it.
     whole: bool,
     missed: bool,
+    /// The list is not the one that its connection first gave out.
+    revised: bool,
 }
 
 impl Glance {
@@ -46,8 +48,9 @@ impl Glance {
                 let announced = now.announcements > before.announcements;
                 match (before.fingerprint, now.fingerprint) {
                     // A list that is fetched for the first time has not changed, unless somebody went without it.
+                    // But it may have been fetched, and have changed, between the two glances.
                     (None, Some(seen)) => {
-                        (now.whole && announced) || (seen != 0 && (now.missed || announced))
+                        now.revised || (now.whole && announced) || (seen != 0 && (now.missed || announced))
                     }
                     (earlier, later) => earlier != later || (now.whole && announced),
                 }
@@ -79,7 +82,8 @@ impl Sight {
                 offers.fold(0, |sum: u64, offer| sum.wrapping_add(offer.fingerprint))
             }),
         };
+        let revised = lane.as_ref().is_some_and(|lane| lane.is_revised(kind));
         let announcements = lane.map_or(0, |lane| lane.announcements(kind));
-        Some(Sight { fingerprint, announcements, whole, missed: server.was_missed() })
+        Some(Sight { fingerprint, announcements, whole, missed: server.was_missed(), revised })
     }
 }

@@ -13,6 +13,7 @@ use toolyard_upstream::{
 };
 use toolyard_wire::{Json, Kind, Object};
 
+use super::is_given_up;
 use crate::mcp::{ELICITATION_COMPLETE, LOG, Session};
 
 /// Many servers never announce a change, so a list this old is fetched again when somebody wants it.
@@ -30,6 +31,8 @@ pub(crate) struct Lane {
     /// Milliseconds from `opened`, as are the next.
     used: AtomicU64,
     fetched: [AtomicU64; 4],
+    /// The [`mark`] of each list as it was first given out; zero until then.
+    first_given: [AtomicU64; 4],
 }
 
 /// The tenants to wake when a catalogue changes: one, unless the operator shares connections.
@@ -87,8 +90,8 @@ impl Lane {
         });
         options.observer = Some(ears.clone());
         let connection = Connection::new(config.clone(), options);
-        let (used, fetched) = Default::default();
-        Arc::new(Lane { connection, config, ears, opened: Instant::now(), used, fetched })
+        let (used, fetched, first_given) = Default::default();
+        Arc::new(Lane { connection, config, ears, opened: Instant::now(), used, fetched, first_given })
     }
 
     fn age(&self) -> u64 {
@@ -130,11 +133,20 @@ impl Lane {
             fetched.store(now, Relaxed);
         }
         let timeless = known.is_some_and(|listing| listing.expires.is_none());
-        if aged && timeless && self.connection.status().state == State::Connected {
-            self.connection.refresh(kind).await
+        let listing = if aged && timeless && self.connection.status().state == State::Connected {
+            self.connection.refresh(kind).await?
         } else {
-            self.connection.list(kind).await
-        }
+            self.connection.list(kind).await?
+        };
+        let _ = self.first_given[kind.index()].compare_exchange(0, mark(&listing), Relaxed, Relaxed);
+        Ok(listing)
+    }
+
+    /// Whether this list has been given out, and has since changed or been withdrawn.
+    pub(crate) fn is_revised(&self, kind: ListKind) -> bool {
+        let first = self.first_given[kind.index()].load(Relaxed);
+        first != 0
+            && (is_given_up(self) || self.connection.listed(kind).is_some_and(|now| mark(&now) != first))
     }
 
     /// Notes who is shown a URL elicitation, since its completion comes outside any call.
@@ -256,6 +268,11 @@ impl Observer for Ears {
             session.watcher().relay().pass_on(question, opener.asker.as_deref());
         }
     }
+}
+
+/// A short digest that is never zero.
+fn mark(listing: &Listing) -> u64 {
+    listing.digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)) | 1
 }
 
 /// Whether `uri` is `subscribed`, or names a part of it.

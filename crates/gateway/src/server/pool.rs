@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use toolyard_config::Isolation;
 use toolyard_upstream::{
-    ErrorKind, Host, Options, Protocol, SchemaCache, ServerConfig, ServerInfo, Transport,
+    ErrorKind, Host, Options, Protocol, SchemaCache, ServerConfig, ServerInfo, State, Transport,
 };
 use toolyard_wire::{ClientCapabilities as Capabilities, Era};
 
@@ -200,6 +200,15 @@ impl Pool {
             self.learn(&key, &info);
             let settled = self.key(want);
             return if settled == key { Ok(lane) } else { self.lane(&settled, want) };
+        }
+        // A refused era is not remembered across restarts, and asking again would wake a lazy server.
+        if key == (LaneKey { config: None, holder: Holder::ModernCallers })
+            && let Some(base) = self.base()
+            && base.connection.info().is_some()
+            && base.connection.status().state == State::Lazy
+        {
+            self.pace.missed.store(true, Relaxed);
+            return Ok(base.clone());
         }
         Ok(self.connect(want).await?.0)
     }
