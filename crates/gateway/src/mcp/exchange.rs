@@ -1,11 +1,13 @@
 //! One request of a client, as the stream of messages that answers it.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either, select};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 use toolyard_wire::{Era, Json, LogLevel, Message, Notification, RequestId, Response, RpcError, meta};
 
 use super::relay::{LOG, PROGRESS, Relay};
@@ -16,14 +18,15 @@ pub(super) type Work = BoxFuture<'static, Outcome>;
 
 /// Yields notifications and questions, and last the response. A cancelled request ends without one.
 ///
-/// Nothing runs unless this is polled, so the common call needs no task. Dropping it is a disconnect: that
-/// cancels a modern request, and lets a legacy one run to its end.
+/// Until it has yielded something, nothing runs unless this is polled, so the common call needs no task. Dropping
+/// it is a disconnect: that cancels a modern request, and lets a legacy one run to its end.
 pub struct Exchange {
     access: Arc<Access>,
     relay: Arc<Relay>,
     role: Role,
     progress_token: Option<Json>,
     stage: Stage,
+    has_own_task: bool,
 }
 
 pub(super) enum Role {
@@ -60,7 +63,19 @@ impl Exchange {
         if let (Some(session), Some(id)) = (access.client.session(), role.id()) {
             session.track(id, &relay);
         }
-        Exchange { access, relay, role, progress_token, stage: Stage::Working(work) }
+        Exchange { access, relay, role, progress_token, stage: Stage::Working(work), has_own_task: false }
+    }
+
+    /// Yields a message ahead of the response. The client may stop reading there, and its call must still time out
+    /// and give back its share of the limits, so from here on the work runs by itself.
+    fn interim(&mut self, message: Message) -> Poll<Option<Message>> {
+        if let (Role::Request(_), Stage::Working(work), false) =
+            (&self.role, &mut self.stage, self.has_own_task)
+        {
+            *work = in_own_task(std::mem::replace(work, Box::pin(std::future::pending())));
+            self.has_own_task = true;
+        }
+        Poll::Ready(Some(message))
     }
 
     /// Makes a server's notification this request's own, or returns false if the client did not ask for it.
@@ -116,10 +131,10 @@ impl Stream for Exchange {
             match this.relay.poll(context) {
                 Poll::Ready(Some(Message::Notification(mut notification))) => {
                     if this.claim(&mut notification) {
-                        return Poll::Ready(Some(Message::Notification(notification)));
+                        return this.interim(Message::Notification(notification));
                     }
                 }
-                Poll::Ready(Some(question)) => return Poll::Ready(Some(question)),
+                Poll::Ready(Some(question)) => return this.interim(question),
                 Poll::Ready(None) => this.stage = Stage::Over,
                 Poll::Pending => {
                     let Some(id) = this.role.id() else { return Poll::Pending };
@@ -148,6 +163,26 @@ impl Drop for Exchange {
             session.untrack(id, &self.relay);
         }
     }
+}
+
+/// Each poll of the result is passed on to `work`, which learns of new questions only that way.
+fn in_own_task(mut work: Work) -> Work {
+    let polled = Arc::new(Notify::new());
+    let nudges = polled.clone();
+    let mut task = AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            if let Either::Left((outcome, _)) = select(&mut work, pin!(nudges.notified())).await {
+                return outcome;
+            }
+        }
+    }));
+    Box::pin(std::future::poll_fn(move |context| {
+        polled.notify_one();
+        let ended = std::task::ready!(Pin::new(&mut task).poll(context));
+        Poll::Ready(
+            ended.unwrap_or_else(|_| Err(RpcError::internal("The request failed inside the gateway"))),
+        )
+    }))
 }
 
 /// Runs a legacy request whose client has disconnected. It can still be cancelled, and its questions can still
