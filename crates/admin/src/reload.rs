@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 use toolyard_config::{Config, Diagnostic, Environment, Settings};
@@ -18,6 +19,8 @@ pub struct Sources {
     pub files: Vec<PathBuf>,
     /// A file that holds a key for calling the default tenant's tools. Removing it withdraws that key.
     pub client_key: Option<PathBuf>,
+    /// Why the last reading gave nothing usable.
+    fault: Arc<Mutex<Option<String>>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -35,13 +38,20 @@ pub struct Reloaded {
 
 impl Sources {
     pub fn new(files: Vec<PathBuf>) -> Sources {
-        Sources { files, client_key: None }
+        Sources { files, ..Sources::default() }
     }
 
     pub fn load(&self) -> Result<Config, Diagnostic> {
-        let mut config = toolyard_config::load(&self.files, &Environment::of_process())?;
+        let loaded = toolyard_config::load(&self.files, &Environment::of_process());
+        *self.fault.lock().unwrap_or_else(PoisonError::into_inner) =
+            loaded.as_ref().err().map(ToString::to_string);
+        let mut config = loaded?;
         self.add_client_key(&mut config);
         Ok(config)
+    }
+
+    pub(crate) fn fault(&self) -> Option<String> {
+        self.fault.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn add_client_key(&self, config: &mut Config) {

@@ -37,6 +37,9 @@ impl Admin {
         if let Some(cause) = self.lag.load_full().filter(|_| access.caller().subject == Subject::Master) {
             problems.push(format!("calls go on under the last known keys and servers: {cause}"));
         }
+        if let Some(fault) = self.sources.fault().filter(|_| access.caller().subject == Subject::Master) {
+            problems.push(format!("the last reload failed, so an earlier configuration is running: {fault}"));
+        }
         if let Some(journal) = self.gateway.journal().filter(|_| access.caller().subject == Subject::Master) {
             let journal = journal.status();
             problems.extend(journal.full.map(|full| full.to_string()));
