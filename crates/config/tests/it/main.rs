@@ -3,6 +3,7 @@
 mod api;
 mod callers;
 mod dialects;
+mod embedding;
 mod keys;
 mod servers;
 mod settings;
