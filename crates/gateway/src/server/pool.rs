@@ -208,7 +208,7 @@ impl Pool {
             && base.connection.status().state == State::Lazy
         {
             self.pace.missed.store(true, Relaxed);
-            return Ok(base.clone());
+            return Ok(base);
         }
         Ok(self.connect(want).await?.0)
     }
