@@ -40,4 +40,5 @@ mod search;
 mod secrets;
 mod server_status;
 mod shutdown;
+mod tenants;
 mod transports;
