@@ -11,19 +11,26 @@ use tempfile::TempDir;
 use crate::process::Process;
 
 pub(crate) const MASTER_KEY: &str = "sk-xtask-master-0123456789abcdef";
+const CONFIG: &str = "toolyard.json";
 
 pub(crate) struct Gateway {
     pub(crate) process: Process,
     pub(crate) address: SocketAddr,
     pub(crate) data: PathBuf,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Gateway {
     /// `command` runs the toolyard binary; `arguments` follow `serve`.
-    pub(crate) fn start(mut command: Command, config: &Value, arguments: &[&str]) -> Result<Gateway> {
+    pub(crate) fn start(command: Command, config: &Value, arguments: &[&str]) -> Result<Gateway> {
         let folder = TempDir::new()?;
-        command.arg("serve").arg("--config").arg(write_config(folder.path(), config)?).args(arguments);
+        write_config(folder.path(), config)?;
+        Gateway::start_in(folder, command, arguments)
+    }
+
+    /// Starts on the config and data that are in `folder`.
+    pub(crate) fn start_in(folder: TempDir, mut command: Command, arguments: &[&str]) -> Result<Gateway> {
+        command.arg("serve").arg("--config").arg(folder.path().join(CONFIG)).args(arguments);
         isolate(&mut command).env("TOOLYARD_MASTER_KEY", MASTER_KEY);
         Gateway::launch(command, folder)
     }
@@ -37,7 +44,13 @@ impl Gateway {
                 serde_json::from_slice(&std::fs::read(data.join("gateway.json")).ok()?).ok()?;
             announcement["url"].as_str()?.strip_prefix("http://")?.parse().ok()
         })?;
-        Ok(Gateway { process, address, data, _folder: folder })
+        Ok(Gateway { process, address, data, folder })
+    }
+
+    /// Stops the gateway, and keeps its folder for another start.
+    pub(crate) fn stop(self) -> Result<TempDir> {
+        self.process.terminate();
+        self.process.finish().map(|_| self.folder)
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
@@ -51,7 +64,7 @@ impl Gateway {
 }
 
 pub(crate) fn write_config(folder: &Path, config: &Value) -> Result<PathBuf> {
-    let path = folder.join("toolyard.json");
+    let path = folder.join(CONFIG);
     std::fs::write(&path, config.to_string()).context("cannot write the gateway's config")?;
     Ok(path)
 }

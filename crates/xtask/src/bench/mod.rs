@@ -6,6 +6,7 @@ mod load;
 mod machine;
 mod nginx;
 mod startup;
+mod stored;
 mod upstream;
 
 use std::os::unix::process::CommandExt;
@@ -57,6 +58,12 @@ const SCENARIOS: &[Scenario] = &[
         columns: startup::COLUMNS,
         measure: startup::tenants,
     },
+    Scenario {
+        name: "Start with 1,000 profiles of 5 lazy servers",
+        columns: startup::COLUMNS,
+        measure: startup::profiles,
+    },
+    Scenario { name: "Stored keys and servers", columns: stored::COLUMNS, measure: stored::compare },
 ];
 
 #[derive(clap::Args)]
@@ -81,6 +88,8 @@ struct Bench {
     rounds: usize,
     round: Duration,
     cores: Cores,
+    /// Nobody reads the figures, so what takes long to set up may be small.
+    is_rehearsal: bool,
 }
 
 pub(crate) fn run(options: Options) -> Result<()> {
@@ -95,7 +104,8 @@ pub(crate) fn run(options: Options) -> Result<()> {
         None => cargo::build(&["build", "--release", "--package", "toolyard"], "toolyard")?,
     };
     let round = Duration::from_secs(options.seconds);
-    let bench = Bench { binary, rounds: options.rounds.into(), round, cores: Cores::choose()? };
+    let bench =
+        Bench { binary, rounds: options.rounds.into(), round, cores: Cores::choose()?, is_rehearsal: false };
     bench.cores.pin_this_process()?;
     println!(
         "{}; {}; medians of {} rounds of {round:?}",
@@ -120,7 +130,13 @@ pub(crate) fn run(options: Options) -> Result<()> {
 
 /// Runs each scenario for a moment and drops the figures, so that the tests notice a broken benchmark.
 pub(crate) fn rehearse(binary: PathBuf) -> Result<()> {
-    let bench = Bench { binary, rounds: 1, round: Duration::from_millis(100), cores: Cores::choose()? };
+    let bench = Bench {
+        binary,
+        rounds: 1,
+        round: Duration::from_millis(100),
+        cores: Cores::choose()?,
+        is_rehearsal: true,
+    };
     SCENARIOS.iter().try_for_each(|scenario| (scenario.measure)(&bench).map(drop).context(scenario.name))
 }
 

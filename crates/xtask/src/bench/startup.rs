@@ -1,11 +1,13 @@
 //! How long toolyard takes to be ready, and what it then holds.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
+use tempfile::TempDir;
 
 use super::{Bench, Row, machine, median};
 use crate::gateway::Gateway;
@@ -25,16 +27,27 @@ pub(super) fn tenants(bench: &Bench) -> Result<Vec<Row>> {
     measure(bench, &json!({"tenants": tenants}))
 }
 
+/// Each tenant is a folder with its own secrets, which every other tenant's wall must hide.
+pub(super) fn profiles(bench: &Bench) -> Result<Vec<Row>> {
+    let server = json!({"command": "cat", "lazy": true, "env": {"TOKEN": "${TOKEN}"}});
+    let servers: Map<String, Value> = (0..5).map(|n| (format!("server{n}"), server.clone())).collect();
+    let (profiles, config) = (TempDir::new()?, json!({"mcp_servers": servers}).to_string());
+    for n in 0..1000 {
+        let folder = profiles.path().join(format!("tenant{n}"));
+        fs::create_dir(&folder)?;
+        fs::write(folder.join("config.yaml"), &config)?;
+        fs::write(folder.join(".env"), format!("TOKEN=token-{n:08}\nAPI_SERVER_KEY=sk-admin-{n:016}\n"))?;
+    }
+    measure(bench, &json!({"profiles_dir": profiles.path()}))
+}
+
 fn measure(bench: &Bench, config: &Value) -> Result<Vec<Row>> {
     let mut rounds = Vec::new();
     for _ in 0..bench.rounds {
         let start = Instant::now();
         let mut gateway = Gateway::start(bench.cores.pinned(&bench.binary), config, &[])?;
-        let address = gateway.address;
-        gateway.process.wait_for("it was ready", || ready(address))?;
-        let elapsed = start.elapsed().as_secs_f64() * 1e3;
         rounds.push([
-            elapsed,
+            ready_after(&mut gateway, start)?,
             machine::peak_memory(&gateway.process)?,
             machine::children(&gateway.process)? as f64,
         ]);
@@ -44,6 +57,13 @@ fn measure(bench: &Bench, config: &Value) -> Result<Vec<Row>> {
             .map(|column| format!("{:.0}", median(rounds.iter().map(|round| round[column]))))
             .collect(),
     ])
+}
+
+/// In milliseconds from `start`.
+pub(super) fn ready_after(gateway: &mut Gateway, start: Instant) -> Result<f64> {
+    let address = gateway.address;
+    gateway.process.wait_for("it was ready", || ready(address))?;
+    Ok(start.elapsed().as_secs_f64() * 1e3)
 }
 
 fn ready(address: SocketAddr) -> Option<()> {

@@ -54,8 +54,32 @@ pub(super) fn run(suite: &mut Suite) -> Result<()> {
             "keys": {"agent": {"key": TENANT_KEY, "object_permission": {"mcp_servers": ["everything", "time"]}}},
         }}});
         let mut command = Command::new(&binary);
-        command.env("PATH", std::env::join_paths(std::env::split_paths(&node.path).chain([python]))?);
+        command.env("PATH", std::env::join_paths(std::env::split_paths(&node.path).chain([python.clone()]))?);
         use_servers(&node, &Gateway::start(command, &config, &[])?, TENANT_KEY, convert_time())
+    });
+
+    suite.case("launchers: scripts and a virtual environment in a tenant's sandbox", || {
+        let (profiles, shared) = (TempDir::new()?, TempDir::new()?);
+        let profile = profiles.path().join("acme");
+        std::fs::create_dir(&profile)?;
+        std::fs::write(profile.join("server.py"), "import neighbour")?;
+        std::fs::write(profile.join("neighbour.py"), "from mcp_server_time import main\nmain()")?;
+        std::fs::write(shared.path().join("report.txt"), "")?;
+        let script = |name| node.program(name).canonicalize();
+        let config = json!({
+            "mcp_servers": {
+                "everything": {"command": "node", "args": [script("mcp-server-everything")?]},
+                "files": {"command": "node", "args": [script("mcp-server-filesystem")?, shared.path()]},
+                "time": {"command": python.join("python"), "args": ["server.py"]},
+            },
+            "keys": {"agent": {"key": TENANT_KEY, "role": "proxy_admin"}},
+        });
+        std::fs::write(profile.join("config.yaml"), config.to_string())?;
+        let gateway = Gateway::start(node.command(&binary), &json!({"profiles_dir": profiles.path()}), &[])?;
+        let listing = call("files-list_directory", json!({"path": shared.path()}), "report.txt");
+        [convert_time(), listing]
+            .into_iter()
+            .try_for_each(|call| use_servers(&node, &gateway, TENANT_KEY, call))
     });
     Ok(())
 }

@@ -1,0 +1,101 @@
+//! What the size of the store costs: at the start, and for each edit.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+
+use super::http::Connection;
+use super::upstream::Upstream;
+use super::{Bench, Row, machine, median, startup};
+use crate::gateway::{Gateway, MASTER_KEY};
+
+pub(super) const COLUMNS: &[&str] = &[
+    "Keys",
+    "Servers",
+    "Ready after, ms",
+    "Peak memory, MB",
+    "Add a key, µs",
+    "Edit a key, µs",
+    "Edit a server, µs",
+];
+const EDITS: usize = 100;
+
+pub(super) fn compare(bench: &Bench) -> Result<Vec<Row>> {
+    let upstream = Upstream::start(2)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let large = if bench.is_rehearsal { (100, 20) } else { (100_000, 1000) };
+    let row = |(keys, servers)| runtime.block_on(measure(bench, &upstream, keys, servers));
+    [(10, 10), large].into_iter().map(row).collect()
+}
+
+async fn measure(bench: &Bench, upstream: &Upstream, keys: usize, servers: usize) -> Result<Row> {
+    let mut gateway = Gateway::start(bench.cores.pinned(&bench.binary), &json!({"mcp_servers": {}}), &[])?;
+    let mut api = Api::open(gateway.address).await?;
+    let url = format!("http://{}/mcp", upstream.address);
+    let server = |n: usize| format!("server{}", n % servers);
+    let granting = |n: usize| json!({"object_permission": {"mcp_servers": [server(n)]}});
+    for n in 0..servers {
+        let body = json!({"server_id": server(n), "server_name": server(n), "transport": "http", "url": url});
+        api.send("POST", "/v1/mcp/server", &body).await?;
+    }
+    for n in 0..keys {
+        api.send("POST", "/key/generate", &granting(n)).await?;
+    }
+
+    let mut rounds = Vec::new();
+    for round in 0..bench.rounds {
+        let folder = gateway.stop()?;
+        let start = Instant::now();
+        gateway = Gateway::start_in(folder, bench.cores.pinned(&bench.binary), &[])?;
+        let ready = startup::ready_after(&mut gateway, start)?;
+
+        let (mut api, mut edits) = (Api::open(gateway.address).await?, Vec::new());
+        for n in 0..EDITS {
+            let (made, add) = api.send("POST", "/key/generate", &granting(n)).await?;
+            let limit = json!({"key": made["key"], "rpm_limit": 1 + n});
+            let (_, edit_key) = api.send("POST", "/key/update", &limit).await?;
+            let described = json!({"server_id": server(n), "description": format!("{round}.{n}")});
+            let (_, edit_server) = api.send("PUT", "/v1/mcp/server", &described).await?;
+            api.send("POST", "/key/delete", &json!({"keys": [made["key"]]})).await?;
+            edits.push([add, edit_key, edit_server]);
+        }
+        let edit = |kind: usize| median(edits.iter().map(|times| times[kind]));
+        rounds.push([ready, machine::peak_memory(&gateway.process)?, edit(0), edit(1), edit(2)]);
+    }
+    let figure = |column: usize| format!("{:.0}", median(rounds.iter().map(|round| round[column])));
+    Ok([keys.to_string(), servers.to_string()].into_iter().chain((0..rounds[0].len()).map(figure)).collect())
+}
+
+/// The management API, under the master key.
+struct Api {
+    connection: Connection,
+    headers: String,
+}
+
+impl Api {
+    async fn open(address: SocketAddr) -> Result<Api> {
+        let headers = format!(
+            "host: {address}\r\nauthorization: Bearer {MASTER_KEY}\r\ncontent-type: application/json\r\n"
+        );
+        Ok(Api { connection: Connection::new(TcpStream::connect(address).await?)?, headers })
+    }
+
+    /// The reply to a request that must succeed, and how many microseconds it took.
+    async fn send(&mut self, verb: &str, path: &str, body: &Value) -> Result<(Value, f64)> {
+        let (line, body) = (format!("{verb} {path} HTTP/1.1\r\n"), body.to_string());
+        let length = format!("content-length: {}\r\n\r\n", body.len());
+        let start = Instant::now();
+        self.connection.send(&[&line, &self.headers, &length, &body].map(|part| part.as_bytes())).await?;
+        let reply = self.connection.receive().await?;
+        let elapsed = start.elapsed().as_secs_f64() * 1e6;
+        ensure!(
+            reply.head.starts_with(b"HTTP/1.1 2"),
+            "{path} failed: {}",
+            String::from_utf8_lossy(reply.body)
+        );
+        Ok((serde_json::from_slice(reply.body)?, elapsed))
+    }
+}
