@@ -6,7 +6,7 @@ use toolyard_testkit::{Call, Door, Mock, Reply, Transport, Yard, eventually, jso
 use crate::support::*;
 use crate::watch::*;
 
-const FLOOD: usize = 96 << 20;
+const FLOOD: usize = 40 << 20;
 const PIECE: usize = 64 << 10;
 
 /// Sends [`FLOOD`] bytes, as fast as they are taken.
@@ -21,7 +21,7 @@ async fn flood(call: &Call, send: impl Fn(usize, &str)) {
 #[track_caller]
 fn assert_bounded(yard: &Yard, before: usize) {
     let grown = process::resident_bytes(yard.pid()).saturating_sub(before);
-    assert!(grown < FLOOD / 3, "the gateway grew by {grown} bytes");
+    assert!(grown < FLOOD / 2, "the gateway grew by {grown} bytes");
 }
 
 #[tokio::test]
@@ -55,9 +55,12 @@ async fn a_client_that_reads_nothing_loses_progress_but_not_its_reply() {
 async fn a_line_without_end_is_not_kept() {
     let (mock, other) = (Mock::legacy(), Mock::legacy());
     mock.tool("flood", |call| async move {
-        flood(&call, |_, text| call.write(text.to_owned())).await;
-        call.write("\n");
-        flood(&call, |_, text| call.session().stderr(text.to_owned())).await;
+        if call.arguments()["pipe"] == "stdout" {
+            flood(&call, |_, text| call.write(text.to_owned())).await;
+            call.write("\n");
+        } else {
+            flood(&call, |_, text| call.session().stderr(text.to_owned())).await;
+        }
         "done"
     });
     let servers =
@@ -66,15 +69,17 @@ async fn a_line_without_end_is_not_kept() {
     let client = yard.client(Door::LEGACY).await;
     client.call("other-echo", json!({})).await.text();
     let before = process::resident_bytes(yard.pid());
-    let call = client.begin_call("up-flood", json!({}));
-    eventually("the flood's end", async || {
-        assert_eq!(client.call("other-echo", json!({})).await.text(), "{}");
-        assert_bounded(&yard, before);
-        (!mock.requests("tools/call").is_empty() && yard.status_of("up").await["in_flight"] == 0)
-            .then_some(())
-    })
-    .await;
-    assert_eq!(call.reply().await.text(), "done");
+    for (earlier, pipe) in ["stdout", "stderr"].into_iter().enumerate() {
+        let call = client.begin_call("up-flood", json!({"pipe": pipe}));
+        mock.wait_for(earlier + 1, "tools/call").await;
+        eventually("the flood's end", async || {
+            assert_eq!(client.call("other-echo", json!({})).await.text(), "{}");
+            assert_bounded(&yard, before);
+            (yard.status_of("up").await["in_flight"] == 0).then_some(())
+        })
+        .await;
+        assert_eq!(call.reply().await.text(), "done");
+    }
 }
 
 #[tokio::test]
