@@ -21,6 +21,8 @@ mod status;
 mod tenants;
 mod view;
 
+pub mod litellm;
+
 pub use admin::Admin;
 pub use bundles::Assignment;
 pub use error::{Error, ErrorKind, Result};

@@ -68,6 +68,21 @@ impl Store {
         .await
     }
 
+    /// Whether a store has been made there. Unlike [`Store::open`], it writes nothing.
+    pub async fn exists(location: &Location) -> Result<bool> {
+        let url = match location {
+            Location::Sqlite(path) => return path.try_exists().map_err(|cause| Error::file(path, cause)),
+            Location::Memory => return Ok(false),
+            Location::Postgres(url) => url.clone(),
+        };
+        let query =
+            "SELECT count(*) FROM pg_tables WHERE schemaname = 'toolyard' AND tablename = 'migrations'";
+        blocking(move || {
+            Ok(Database::Postgres(postgres::Pool::new(&url)?).read(|sql| sql.number(query, &[]))? > 0)
+        })
+        .await
+    }
+
     /// A key for sealing session ids and request state. Every process on this database gets the same one,
     /// across restarts and rotations.
     pub fn sealing_key(&self) -> [u8; 32] {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use toolyard_admin::{Admin, Sources};
 use toolyard_config::{Config, Settings, WhenFull};
 use toolyard_gateway::{Foundation, Gateway};
 use toolyard_policy::KeyHash;
-use toolyard_store::{ErrorKind, Journal, JournalOptions, Location, Store};
+use toolyard_store::{ErrorKind, Journal, JournalOptions, LiteLlmDatabase, Location, Store};
 use toolyard_wire::Secret;
 
 use crate::data_folder::{CLIENT_KEY, DataFolder, DataFolderOption, MASTER_KEY};
@@ -58,12 +58,14 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
         if diagnostic.is_error() { tracing::error!("{diagnostic}") } else { tracing::warn!("{diagnostic}") }
     }
     let folder = options.folder.find()?;
+    let location = options.location(&config.settings, &folder);
+    refuse_litellms_own(&location).await?;
     folder.create()?;
     let (master_key, is_new) = match &config.settings.master_key {
         Some(given) => (given.clone(), false),
         None => folder.key_or_new(MASTER_KEY)?,
     };
-    let store = open_store(options, &config.settings, &folder, &master_key).await.inspect_err(|error| {
+    let store = open_store(location, &config.settings, &folder).await.inspect_err(|error| {
         // A key that was made for a database which has one already would only mislead.
         let is_wrong = error
             .downcast_ref()
@@ -72,6 +74,7 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
             let _ = std::fs::remove_file(folder.path().join(MASTER_KEY));
         }
     })?;
+    ensure!(store.unimported_litellm_tables().await?.is_empty(), UNIMPORTED);
     if is_new {
         folder.key_or_new(CLIENT_KEY)?;
     }
@@ -98,34 +101,45 @@ pub(crate) async fn boot_in_memory(config: &Config, folder: Option<PathBuf>) -> 
     Ok(Gateway::new(foundation))
 }
 
-async fn open_store(
-    options: &Options,
+impl Options {
+    pub(crate) fn location(&self, settings: &Settings, folder: &DataFolder) -> Location {
+        let url = self.database_url.as_deref().filter(|url| !url.is_empty()).map(Secret::from);
+        url.or_else(|| settings.database_url.clone()).map_or_else(|| folder.database(), Location::Postgres)
+    }
+}
+
+/// Opens the store under the operator's secret, or else the master key.
+pub(crate) async fn open_store(
+    location: Location,
     settings: &Settings,
     folder: &DataFolder,
-    master_key: &Secret,
 ) -> anyhow::Result<Store> {
-    let url = options.database_url.as_deref().filter(|url| !url.is_empty()).map(Secret::from);
-    let location = match url.or_else(|| settings.database_url.clone()) {
-        Some(url) => Location::Postgres(url),
-        None => Location::Sqlite(folder.path().join("toolyard.db")),
-    };
-    let store = match Store::open(location.clone(), settings.secret_key.as_ref().unwrap_or(master_key)).await
-    {
+    let generated = if settings.secret_key.is_none() { folder.key(MASTER_KEY)? } else { None };
+    let secret = settings.secret_key.as_ref().or(settings.master_key.as_ref()).or(generated.as_ref()).context(
+        "no secret is set to encrypt the database under; set TOOLYARD_SECRET_KEY or the master key, as for the gateway",
+    )?;
+    match Store::open(location.clone(), secret).await {
         // The database was made under a generated master key, and the operator has since chosen their own.
-        Err(error) if error.kind() == ErrorKind::WrongSecret && settings.secret_key.is_none() => {
-            let generated =
-                folder.key(MASTER_KEY)?.filter(|generated| generated != master_key).ok_or(error)?;
-            Store::open(location, &generated).await?
-        }
-        opened => opened?,
-    };
-    if !store.unimported_litellm_tables().await?.is_empty() {
-        bail!(
-            "this database holds LiteLLM's tables, whose keys and servers toolyard would not know; \
-             run `toolyard import litellm --database-url URL` first"
-        );
+        Err(error) if error.kind() == ErrorKind::WrongSecret => Ok(Store::open(
+            location,
+            generated.as_ref().filter(|generated| *generated != secret).ok_or(error)?,
+        )
+        .await?),
+        opened => Ok(opened?),
     }
-    Ok(store)
+}
+
+const UNIMPORTED: &str = "this database holds LiteLLM's tables, whose keys and servers toolyard would not know; \
+    run `toolyard import litellm --database-url URL` first";
+
+/// Making a store there would tie it to this start's secret, which need not be the importer's.
+async fn refuse_litellms_own(location: &Location) -> anyhow::Result<()> {
+    if let Location::Postgres(url) = location
+        && !Store::exists(location).await?
+    {
+        ensure!(LiteLlmDatabase::connect(url).await?.tables().is_empty(), UNIMPORTED);
+    }
+    Ok(())
 }
 
 fn journal_options(settings: &Settings) -> JournalOptions {

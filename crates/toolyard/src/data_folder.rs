@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
+use toolyard_store::Location;
 use toolyard_wire::Secret;
 
 pub(crate) const MASTER_KEY: &str = "master.key";
@@ -55,6 +56,10 @@ impl DataFolder {
 
     pub(crate) fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub(crate) fn database(&self) -> Location {
+        Location::Sqlite(self.0.join("toolyard.db"))
     }
 
     pub(crate) fn key(&self, name: &str) -> anyhow::Result<Option<Secret>> {

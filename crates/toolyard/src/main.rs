@@ -7,7 +7,9 @@ mod boot;
 mod check;
 mod client;
 mod data_folder;
+mod import;
 mod output;
+mod rotate;
 mod serve;
 mod signals;
 mod stdio;
@@ -41,6 +43,11 @@ enum Command {
     Check(check::Options),
     #[command(flatten)]
     Client(Box<client::Command>),
+    /// Copy servers, keys and grants from another gateway
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Encrypt the database under a new secret, read from TOOLYARD_NEW_SECRET_KEY or standard input
+    RotateSecret(boot::Options),
 }
 
 fn main() -> ExitCode {
@@ -74,6 +81,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Stdio(options) => stdio::run(options).await,
             Command::Check(options) => check::run(options).await,
             Command::Client(command) => client::run(*command).await,
+            Command::Import(command) => import::run(command).await,
+            Command::RotateSecret(options) => rotate::run(options).await,
         }
     });
     // A read from standard input cannot be interrupted, so it is not waited for.
