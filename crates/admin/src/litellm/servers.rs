@@ -56,7 +56,7 @@ impl Translation<'_> {
     pub(super) fn add_servers(&mut self) -> Result<()> {
         for server in self.config.tenants.iter().take(1).flat_map(|tenant| &tenant.servers) {
             let words = [server.rules.id.as_str(), &server.rules.name, server.rules.handle()];
- self.names.extend(words.map(|word| (SERVER, word.to_lowercase())));
+            self.names.extend(words.map(|word| (SERVER, word.to_lowercase())));
         }
         let mut opener = Opener { decrypter: &self.source.decrypter, opened: 0, failed: 0 };
         for (id, row) in self.source.rows(SERVERS) {

@@ -41,7 +41,7 @@ pub(crate) struct Target {
     #[command(flatten)]
     folder: DataFolderOption,
     /// Print JSON
-    #[arg(long, global = true, help_heading = "Options")]
+    #[arg(long, global = true, help_heading = None)]
     json: bool,
 }
 

@@ -97,7 +97,7 @@ pub(super) async fn call(api: &Api, options: Call) -> anyhow::Result<()> {
     } else if !failed {
         output::text(&for_people(&result))?;
     }
-    ensure!(!failed, "the call failed: {}", for_people(&result));
+    ensure!(!failed, "the call failed: {}", for_people(&result).trim_start_matches("Error: "));
     Ok(())
 }
 

@@ -47,7 +47,9 @@ async fn status_says_why_a_server_is_down_and_what_to_do() {
     let (up, down) = (Mock::legacy(), Mock::legacy());
     up.echo("echo");
     down.stop().await;
-    let yard = serve(json!({"mcp_servers": {"up": up.entry(Transport::Http), "down": down.entry(Transport::Http)}})).await;
+    let yard =
+        serve(json!({"mcp_servers": {"up": up.entry(Transport::Http), "down": down.entry(Transport::Http)}}))
+            .await;
     let listing = yard.run(&["tools"]).await;
     assert_contains(listing.stdout, "up-echo");
     assert_contains(listing.stderr, "down is left out");
@@ -56,7 +58,8 @@ async fn status_says_why_a_server_is_down_and_what_to_do() {
         Some(ok(&yard, &["status"]).await).filter(|status| status.contains("next retry: "))
     })
     .await;
-    let row: Vec<_> = status.lines().find(|line| line.starts_with("up ")).unwrap().split_whitespace().collect();
+    let row: Vec<_> =
+        status.lines().find(|line| line.starts_with("up ")).unwrap().split_whitespace().collect();
     assert_eq!([row[1], row[2], row[4], row[5]], ["http", "connected", "ago", "1"], "{status}");
     assert_contains(&status, "why: ");
     assert_contains(&status, "check that it is running there");
@@ -92,7 +95,8 @@ async fn the_folders_key_goes_only_to_the_folders_gateway() {
     // It would accept the key, if it were sent.
     assert_contains(refused(&yard, &["status", "--url", &other.url("")]).await, "No key was sent");
     ok(&yard, &["status", "--url", &other.url(""), "--key", &yard.master_key()]).await;
-    ok(&launch().env("TOOLYARD_URL", other.url("")).env("TOOLYARD_KEY", yard.master_key()), &["status"]).await;
+    ok(&launch().env("TOOLYARD_URL", other.url("")).env("TOOLYARD_KEY", yard.master_key()), &["status"])
+        .await;
     assert_contains(refused(&yard, &["status", "--url", &stranger.origin()]).await, "--url");
 
     let url = yard.url("");
@@ -105,23 +109,32 @@ async fn the_folders_key_goes_only_to_the_folders_gateway() {
 async fn commands_work_over_https_with_a_certificate_that_is_trusted() {
     let (_mock, yard) = with_echo().await;
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    #[allow(deprecated, reason = "it is the provider that the gateway is built with")]
     let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let key = PrivatePkcs8KeyDer::from(issued.signing_key.serialize_der()).into();
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, behind) = (format!("https://{}", listener.local_addr().unwrap()), yard.url("").replace("http://", ""));
+    let (url, behind) =
+        (format!("https://{}", listener.local_addr().unwrap()), yard.url("").replace("http://", ""));
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
             if let Ok(mut client) = acceptor.accept(client).await {
-                let _ = tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(&behind).await.unwrap()).await;
+                let _ = tokio::io::copy_bidirectional(
+                    &mut client,
+                    &mut TcpStream::connect(&behind).await.unwrap(),
+                )
+                .await;
             }
         }
     });
     yard.write("ca.pem", issued.cert.pem());
     assert_contains(refused(&yard, &["tools", "--url", &url, "--key", ANN]).await, "--ca-file");
-    assert_contains(ok(&yard, &["tools", "--url", &url, "--key", ANN, "--ca-file", "ca.pem"]).await, "up-echo");
+    assert_contains(
+        ok(&yard, &["tools", "--url", &url, "--key", ANN, "--ca-file", "ca.pem"]).await,
+        "up-echo",
+    );
 }
 
 #[tokio::test]
@@ -131,7 +144,12 @@ async fn tools_lists_every_page_of_the_tenant_that_is_named() {
     let servers = json!({"mcp_servers": {"up": mock.entry(Transport::Http)}});
     let yard = serve(json!({"limits": {"page_size": 2}, "tenants": {"acme": servers}})).await;
     let names = async |args: &[&str]| -> Vec<Value> {
-        as_json(&yard, args).await["tools"].as_array().unwrap().iter().map(|tool| tool["name"].clone()).collect()
+        as_json(&yard, args).await["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tool| tool["name"].clone())
+            .collect()
     };
     assert!(names(&["tools"]).await.is_empty());
     assert_eq!(names(&["tools", "--tenant", "acme"]).await, ["up-a", "up-b", "up-c"]);
@@ -161,7 +179,8 @@ async fn call_keeps_the_bytes_of_arguments_and_results() {
 #[tokio::test]
 async fn a_call_that_fails_exits_with_its_reason() {
     let mock = Mock::legacy();
-    mock.fixed("fails", Reply::failure("the disk is full")).fixed("errs", Reply::error(-32001, "no such ticket"));
+    mock.fixed("fails", Reply::failure("the disk is full"))
+        .fixed("errs", Reply::error(-32001, "no such ticket"));
     mock.gated("hangs");
     let yard = serve_one(mock.entry(Transport::Http)).await;
     for arguments in ["[1]", "{broken"] {
@@ -172,7 +191,10 @@ async fn a_call_that_fails_exits_with_its_reason() {
     assert_contains(refused(&yard, &["call", "up-fails", "--json"]).await, r#""isError":true"#);
     assert_contains(refused(&yard, &["call", "up-errs"]).await, "no such ticket (error -32001");
     assert_contains(refused(&yard, &["call", "up-absent"]).await, "up-absent");
-    assert_contains(refused(&yard, &["call", "up-hangs", "--max-time", "200ms"]).await, "may have been carried out");
+    assert_contains(
+        refused(&yard, &["call", "up-hangs", "--max-time", "200ms"]).await,
+        "may have been carried out",
+    );
 }
 
 #[tokio::test]
@@ -180,7 +202,9 @@ async fn nothing_that_others_wrote_can_steer_a_terminal_or_a_spreadsheet() {
     const STEERING: &str = "=1+1;@cmd \u{1b}]0;title\u{7}\u{9b}2J\u{202e}\r\"x\"";
     let mock = Mock::legacy();
     mock.fixed("says", STEERING).fixed("fails", Reply::failure(STEERING));
-    let yard = serve_one(mock.entry_with(Transport::Http, json!({"tool_name_to_description": {"says": STEERING}}))).await;
+    let yard =
+        serve_one(mock.entry_with(Transport::Http, json!({"tool_name_to_description": {"says": STEERING}})))
+            .await;
     let printed = [
         ok(&yard, &["tools"]).await,
         ok(&yard, &["call", "up-says"]).await,
@@ -214,7 +238,10 @@ async fn audit_filters_and_exports_every_record_in_order() {
     assert_contains(&all[0], r#""arguments":{"n":1.10}"#);
     assert_eq!(lines(&["--json", "-n", "1002"]).await, all[1..]);
     assert_eq!(lines(&["--json", "--by", ANN]).await, all[..2]);
-    assert_eq!(lines(&["--json", "--by", "ann", "--status", "success", "--server", "up", "--tool", "echo"]).await, all[..1]);
+    assert_eq!(
+        lines(&["--json", "--by", "ann", "--status", "success", "--server", "up", "--tool", "echo"]).await,
+        all[..1]
+    );
     assert_eq!(lines(&["--json", "--since", "1h", "-n", "1"]).await, all[1002..]);
     assert!(lines(&["--json", "--until", "1h"]).await.is_empty());
     assert_eq!(lines(&[]).await.len(), 1 + 50);
@@ -226,8 +253,10 @@ async fn audit_filters_and_exports_every_record_in_order() {
 async fn audit_follows_new_records() {
     let (_mock, yard) = with_echo().await;
     ok(&yard, &["call", "up-echo", r#"{"n":"before"}"#]).await;
-    let mut command = tokio::process::Command::from(yard.command(&["audit", "--follow", "--json", "--key", MASTER_KEY]));
-    let _follower = command.stdout(File::create(yard.path("followed")).unwrap()).kill_on_drop(true).spawn().unwrap();
+    let mut command =
+        tokio::process::Command::from(yard.command(&["audit", "--follow", "--json", "--key", MASTER_KEY]));
+    let _follower =
+        command.stdout(File::create(yard.path("followed")).unwrap()).kill_on_drop(true).spawn().unwrap();
     let followed = || std::fs::read_to_string(yard.path("followed")).unwrap();
     until("the earlier record", || followed().contains("before")).await;
     ok(&yard, &["call", "up-echo", r#"{"n":"after"}"#]).await;

@@ -23,7 +23,18 @@ async fn a_server_is_added_changed_tested_and_removed() {
     let (mock, yard) = (echoing(), launch().serve().await);
     assert_contains(ok(&yard, &["server", "test", "git", &mock.url()]).await, "echo, other");
     let secret_header = format!("X-Api-Token: {TOKEN}");
-    let add = ["server", "add", "git", &mock.url(), "--auth-value", "-", "--header", &secret_header, "--label", "dev"];
+    let add = [
+        "server",
+        "add",
+        "git",
+        &mock.url(),
+        "--auth-value",
+        "-",
+        "--header",
+        &secret_header,
+        "--label",
+        "dev",
+    ];
     assert!(with_input(&yard, &add, &format!("{TOKEN}\n")).await.status.success());
     assert_contains(refused(&yard, &["server", "add", "git", &mock.url()]).await, "already exists");
 
@@ -54,7 +65,8 @@ async fn a_command_is_added_where_the_file_allows_it() {
     let mock = echoing();
     let yard = serve(json!({"stdio_commands": [mock.command()]})).await;
     let args = mock.args();
-    let add = ["server", "add", "local", "--", mock.command()].into_iter().chain(args.iter().map(String::as_str));
+    let add =
+        ["server", "add", "local", "--", mock.command()].into_iter().chain(args.iter().map(String::as_str));
     ok(&yard, &add.collect::<Vec<_>>()).await;
     ok(&yard, &["call", "local-echo"]).await;
     assert_contains(refused(&yard, &["server", "add", "other", "--", "cat"]).await, "stdio_commands");
@@ -76,8 +88,11 @@ async fn importing_a_clients_file_takes_what_it_can_and_never_a_placeholder() {
 #[tokio::test]
 async fn a_key_is_made_narrowed_blocked_and_deleted() {
     let mock = echoing();
-    let yard = serve(json!({"mcp_servers": {"a": mock.entry(Transport::Http), "b": mock.entry(Transport::Http)}})).await;
-    let create = ["key", "create", "ci", "--server", "a", "--tool", "b/echo", "--budget", "2.5", "--expires", "30d"];
+    let yard =
+        serve(json!({"mcp_servers": {"a": mock.entry(Transport::Http), "b": mock.entry(Transport::Http)}}))
+            .await;
+    let create =
+        ["key", "create", "ci", "--server", "a", "--tool", "b/echo", "--budget", "2.5", "--expires", "30d"];
     let key = ok(&yard, &create).await.trim().to_owned();
     let tools = async || {
         let tools = as_json(&yard, &["tools", "--key", &key]).await;
@@ -89,7 +104,10 @@ async fn a_key_is_made_narrowed_blocked_and_deleted() {
     ok(&yard, &["key", "update", &key, "--tool", "a/other"]).await;
     assert_eq!(tools().await, ["a-other"]);
     let info = as_json(&yard, &["key", "show", "ci"]).await["info"].clone();
-    assert_eq!([&info["rpm_limit"], &info["max_budget"], &info["expires"]], [&json!(100), &json!(2.5), &json!(null)]);
+    assert_eq!(
+        [&info["rpm_limit"], &info["max_budget"], &info["expires"]],
+        [&json!(100), &json!(2.5), &json!(null)]
+    );
 
     let listed = ok(&yard, &["key", "list"]).await;
     let short_hash = listed.lines().nth(1).unwrap().split_whitespace().nth(1).unwrap();

@@ -13,7 +13,8 @@ const GIT_TOKEN: &str = "5ODv4BoK9uLGpakcYO_3IxKXldaT9U2pNFO2cGirQAT4XMUzkSwTnU-
 /// `wiki-token-52be90`, under AES-GCM.
 const WIKI_TOKEN: &str = "v2:gcm:cDQPdprUKygWzQsOWpQ1u7szFcVtlVIm3lbL5yTvdNH9ki5o_y8oT3ZDs026";
 /// `{"X-Region":"eu-secret-77"}`
-const HEADERS: &str = "XZHSC9qHrbdC49gFWMe3_i5fR33Zc0H-7MF0zPCqBu-IByWf84dvhDa8EtJpVSWkQQY2S2oP5CgQnyXYyhTZqPzmTg==";
+const HEADERS: &str =
+    "XZHSC9qHrbdC49gFWMe3_i5fR33Zc0H-7MF0zPCqBu-IByWf84dvhDa8EtJpVSWkQQY2S2oP5CgQnyXYyhTZqPzmTg==";
 const UNDER_ANOTHER_SALT: &str = "mWUAxd5KV_wZPZbbsZu1ErpAK0IVtfpo0QMGwXsIyUdkYOEb1xNe2FPQmzw1mwIU80U=";
 
 /// LiteLLM's database with two servers, `git` and `wiki`, which each have the tools `read` and `write`.
@@ -35,11 +36,17 @@ impl Site {
         let site = Site { database: litellms_database().await, mock: Mock::legacy() };
         site.mock.echo("read").echo("write");
         let price = json!({"mcp_server_cost_info": {"default_cost_per_query": 1.0}});
-        let git = json!({"auth_type": "bearer_token", "credentials": {"auth_value": GIT_TOKEN}, "mcp_info": price});
-        site.server("git", merged(git, json!({"static_headers": HEADERS, "mcp_access_groups": ["dev"]}))).await;
+        let git =
+            json!({"auth_type": "bearer_token", "credentials": {"auth_value": GIT_TOKEN}, "mcp_info": price});
+        site.server("git", merged(git, json!({"static_headers": HEADERS, "mcp_access_groups": ["dev"]})))
+            .await;
         // JSON in a string, as some versions store it.
         let credentials = json!({"auth_value": WIKI_TOKEN}).to_string();
-        site.server("wiki", json!({"auth_type": "api_key", "credentials": credentials, "static_headers": {"X-Plain": "yes"}})).await;
+        site.server(
+            "wiki",
+            json!({"auth_type": "api_key", "credentials": credentials, "static_headers": {"X-Plain": "yes"}}),
+        )
+        .await;
         site
     }
 
@@ -78,7 +85,11 @@ impl Site {
     /// Every row of every table in a schema.
     async fn dump(&self, schema: &str) -> Vec<String> {
         let each = "query_to_xml(format('SELECT t::text FROM %I.%I t ORDER BY 1', schemaname, tablename), true, false, '')";
-        sql(&self.database, &format!("SELECT {each} FROM pg_tables WHERE schemaname = '{schema}' ORDER BY tablename")).await
+        sql(
+            &self.database,
+            &format!("SELECT {each} FROM pg_tables WHERE schemaname = '{schema}' ORDER BY tablename"),
+        )
+        .await
     }
 }
 
@@ -97,15 +108,22 @@ async fn reach(yard: &Yard, key: &str) -> String {
 
 #[track_caller]
 fn assert_found(report: &Value, name: &str, part: &str) {
-    let says = |finding: &Value| finding["name"] == name && finding["message"].as_str().unwrap().contains(part);
-    assert!(report["findings"].as_array().unwrap().iter().any(says), "nothing on {name} says {part:?}: {report:#}");
+    let says =
+        |finding: &Value| finding["name"] == name && finding["message"].as_str().unwrap().contains(part);
+    assert!(
+        report["findings"].as_array().unwrap().iter().any(says),
+        "nothing on {name} says {part:?}: {report:#}"
+    );
 }
 
 async fn assert_calls_with_credentials(site: &Site, yard: &Yard) {
     ok(yard, &["call", "git-read", "--key", &secret("ci")]).await;
     ok(yard, &["call", "wiki-read", "--key", &secret("ci")]).await;
     let [git, wiki] = &site.mock.requests("tools/call")[..] else { panic!("two calls arrive") };
-    assert_eq!([git.header("authorization"), git.header("x-region")], [Some("Bearer git-token-8f3a1c"), Some("eu-secret-77")]);
+    assert_eq!(
+        [git.header("authorization"), git.header("x-region")],
+        [Some("Bearer git-token-8f3a1c"), Some("eu-secret-77")]
+    );
     assert_eq!([wiki.header("x-api-key"), wiki.header("x-plain")], [Some("wiki-token-52be90"), Some("yes")]);
 }
 
@@ -160,7 +178,8 @@ async fn grants_combine_as_they_did() {
     let reading = json!({"mcp_tool_permissions": json!({"git": ["read"]}).to_string()});
     site.key("reader", site.grant("reading", reading).await).await;
     let tools = json!([{"server_id": "id-wiki", "tool_name": "write"}]).to_string();
-    site.insert("MCPToolsetTable", json!({"toolset_id": "ts", "toolset_name": "editing", "tools": tools})).await;
+    site.insert("MCPToolsetTable", json!({"toolset_id": "ts", "toolset_name": "editing", "tools": tools}))
+        .await;
     site.key("editor", site.grant("editing", json!({"mcp_toolsets": ["ts"]})).await).await;
     for (id, servers) in [("wiki", json!(["id-wiki"])), ("models", json!([]))] {
         let group = json!({"access_group_id": id, "access_group_name": id, "access_mcp_server_ids": servers});
@@ -171,12 +190,24 @@ async fn grants_combine_as_they_did() {
     site.insert("BudgetTable", json!({"budget_id": "none"})).await;
     let organization = json!({"organization_id": "org", "organization_alias": "Org", "budget_id": "none"});
     site.insert("OrganizationTable", merged(organization, git.clone())).await;
-    site.insert("OrganizationMembership", json!({"user_id": "uma", "organization_id": "org", "user_role": "org_admin"})).await;
+    site.insert(
+        "OrganizationMembership",
+        json!({"user_id": "uma", "organization_id": "org", "user_role": "org_admin"}),
+    )
+    .await;
     let members = json!([{"user_id": "uma", "role": "admin"}]);
-    site.insert("TeamTable", json!({"team_id": "inner", "organization_id": "org", "members_with_roles": members})).await;
+    site.insert(
+        "TeamTable",
+        json!({"team_id": "inner", "organization_id": "org", "members_with_roles": members}),
+    )
+    .await;
     site.key("in_org", merged(both.clone(), json!({"team_id": "inner"}))).await;
     site.insert("UserTable", merged(json!({"user_id": "uma", "user_email": "u@example.com"}), git)).await;
-    site.insert("UserTable", json!({"user_id": "vic", "user_email": "U@example.com", "user_role": "proxy_admin"})).await;
+    site.insert(
+        "UserTable",
+        json!({"user_id": "vic", "user_email": "U@example.com", "user_role": "proxy_admin"}),
+    )
+    .await;
     site.key("umas", merged(both.clone(), json!({"user_id": "uma"}))).await;
     site.key("admins", json!({"user_id": "vic", "key_alias": "READER"})).await;
     site.insert("EndUserTable", json!({"user_id": "eve", "blocked": true})).await;
@@ -204,7 +235,8 @@ async fn grants_combine_as_they_did() {
     ] {
         assert_eq!(reach(&yard, key).await, tools, "{key}");
     }
-    let for_eve = yard.http("GET", "/v1/status").key(&secret("reader")).header("x-litellm-end-user-id", "eve");
+    let for_eve =
+        yard.http("GET", "/v1/status").key(&secret("reader")).header("x-litellm-end-user-id", "eve");
     assert_ne!(for_eve.send().await.status, 200);
     let team = yard.http("GET", "/team/info?team_id=inner").key(MASTER).send().await.json();
     assert_eq!(team["team_info"]["members_with_roles"], members);
@@ -221,7 +253,11 @@ async fn what_cannot_be_carried_is_reported_and_grants_nothing() {
         ("openapi", json!({"spec_path": "/srv/api.json"}), "OpenAPI"),
         ("profiles", json!({"additional_auth": [{"id": "second"}]}), "several credentials"),
         ("local", json!({"transport": "stdio", "command": "npx"}), "stdio_commands"),
-        ("lost", json!({"auth_type": "token", "credentials": {"auth_value": UNDER_ANOTHER_SALT}}), "do not decrypt"),
+        (
+            "lost",
+            json!({"auth_type": "token", "credentials": {"auth_value": UNDER_ANOTHER_SALT}}),
+            "do not decrypt",
+        ),
         ("GIT", json!({}), "another server"),
         ("oauth", json!({"auth_type": "oauth2", "oauth2_flow": "authorization_code"}), "calls are refused"),
     ];
@@ -229,11 +265,16 @@ async fn what_cannot_be_carried_is_reported_and_grants_nothing() {
         site.server(name, open(row.clone())).await;
     }
     let git = site.grant("git", json!({"mcp_servers": ["id-git"]})).await;
-    site.insert("TeamTable", merged(json!({"team_id": "capped"}), site.grant("gone", json!({"mcp_servers": ["id-pinned"]})).await)).await;
+    site.insert(
+        "TeamTable",
+        merged(json!({"team_id": "capped"}), site.grant("gone", json!({"mcp_servers": ["id-pinned"]})).await),
+    )
+    .await;
     site.insert("TeamTable", json!({"team_id": "broken", "object_permission_id": "absent"})).await;
     site.insert("UserTable", json!({"user_id": "left", "metadata": {"scim_active": false}})).await;
     site.grant("garbled", json!({"mcp_servers": ["id-git"], "mcp_tool_permissions": {"id-git": 7}})).await;
-    site.grant("profiled", json!({"mcp_servers": ["id-git"], "mcp_auth_profiles": {"id-git": "second"}})).await;
+    site.grant("profiled", json!({"mcp_servers": ["id-git"], "mcp_auth_profiles": {"id-git": "second"}}))
+        .await;
     let keys = [
         ("plain", json!({}), "git-read git-write"),
         ("capped", json!({"team_id": "capped"}), ""),
@@ -256,7 +297,10 @@ async fn what_cannot_be_carried_is_reported_and_grants_nothing() {
         site.key(name, merged(git.clone(), row.clone())).await;
     }
 
-    assert_contains(ok(&site.launch(), &["import", "litellm", "--dry-run"]).await, "key of_agent: imported blocked");
+    assert_contains(
+        ok(&site.launch(), &["import", "litellm", "--dry-run"]).await,
+        "key of_agent: imported blocked",
+    );
     let report = site.import().await;
     unfit.iter().for_each(|(name, _, why)| assert_found(&report, name, why));
     assert_found(&report, "broken", "its grant is missing");
@@ -277,10 +321,18 @@ async fn budgets_go_on_from_what_was_spent() {
     site.insert("BudgetTable", json!({"budget_id": "five", "max_budget": 5.0, "rpm_limit": 90})).await;
     site.insert("TeamTable", json!({"team_id": "spent", "max_budget": 5.0, "spend": 5.0})).await;
     site.insert("TeamTable", json!({"team_id": "free"})).await;
-    site.insert("TeamMembership", json!({"user_id": "uma", "team_id": "free", "spend": 6.0, "budget_id": "five"})).await;
+    site.insert(
+        "TeamMembership",
+        json!({"user_id": "uma", "team_id": "free", "spend": 6.0, "budget_id": "five"}),
+    )
+    .await;
     let monthly = |reset| json!({"max_budget": 5.0, "spend": 5.0, "budget_duration": "monthly", "budget_reset_at": reset});
     let keys = [
-        ("within", json!({"max_budget": 5.0, "spend": 3.5, "metadata": {"mcp_rpm_limit": {"git": 70}}}), true),
+        (
+            "within",
+            json!({"max_budget": 5.0, "spend": 3.5, "metadata": {"mcp_rpm_limit": {"git": 70}}}),
+            true,
+        ),
         ("spent", json!({"max_budget": 5.0, "spend": 5.0}), false),
         ("by_budget_row", json!({"budget_id": "five", "spend": 5.0}), false),
         ("by_team", json!({"team_id": "spent"}), false),
@@ -295,11 +347,22 @@ async fn budgets_go_on_from_what_was_spent() {
     let yard = site.launch().serve().await;
     for (name, _, may_call) in keys {
         let output = yard.run(&["call", "git-read", "--key", &secret(name)]).await;
-        assert_eq!((output.code == Some(0), output.stderr.contains("budget")), (may_call, !may_call), "{name}: {output:?}");
+        assert_eq!(
+            (output.code == Some(0), output.stderr.contains("budget")),
+            (may_call, !may_call),
+            "{name}: {output:?}"
+        );
     }
     ok(&yard, &["audit"]).await;
     site.import().await;
-    assert_eq!(sql(&site.database, r#"SELECT spend FROM toolyard."LiteLLM_VerificationToken" WHERE key_alias = 'within'"#).await, ["4.5"]);
+    assert_eq!(
+        sql(
+            &site.database,
+            r#"SELECT spend FROM toolyard."LiteLLM_VerificationToken" WHERE key_alias = 'within'"#
+        )
+        .await,
+        ["4.5"]
+    );
     assert_eq!(as_json(&yard, &["key", "show", "within"]).await["info"]["mcp_rpm_limit"], json!({"git": 70}));
     assert_eq!(as_json(&yard, &["key", "show", "by_budget_row"]).await["info"]["rpm_limit"], 90);
 }
@@ -317,7 +380,9 @@ async fn importing_again_keeps_what_either_side_has_revoked() {
     let yard = site.launch().serve().await;
     ok(&yard, &["key", "delete", "deleted_here"]).await;
     ok(&yard, &["key", "block", "blocked_here"]).await;
-    let change = async |verb: &str, rest: &str| sql(&site.database, &format!(r#"{verb} "LiteLLM_VerificationToken" {rest}"#)).await;
+    let change = async |verb: &str, rest: &str| {
+        sql(&site.database, &format!(r#"{verb} "LiteLLM_VerificationToken" {rest}"#)).await
+    };
     change("DELETE FROM", "WHERE key_alias = 'deleted_there'").await;
     change("UPDATE", "SET blocked = true WHERE key_alias = 'blocked_there'").await;
     site.key("new", grant).await;
@@ -327,12 +392,18 @@ async fn importing_again_keeps_what_either_side_has_revoked() {
     eventually("the new key", async || (reach(&yard, "new").await == "git-read").then_some(())).await;
     assert_eq!(reach(&yard, "kept").await, "git-read");
     change("UPDATE", "SET rpm_limit = 50 WHERE key_alias IN ('blocked_here', 'deleted_here')").await;
-    assert_contains(refused(&yard, &["import", "litellm"]).await, "key blocked_here: toolyard has its own version");
+    assert_contains(
+        refused(&yard, &["import", "litellm"]).await,
+        "key blocked_here: toolyard has its own version",
+    );
     for name in revoked {
         assert_eq!(reach(&yard, name).await, "refused", "{name}");
     }
     ok(&yard, &["import", "litellm", "--force"]).await;
-    eventually("LiteLLM's version", async || (reach(&yard, "blocked_here").await == "git-read").then_some(())).await;
+    eventually("LiteLLM's version", async || {
+        (reach(&yard, "blocked_here").await == "git-read").then_some(())
+    })
+    .await;
     assert_eq!(reach(&yard, "deleted_here").await, "refused");
 }
 
@@ -347,7 +418,8 @@ async fn a_wrong_salt_or_a_restriction_on_everybody_imports_nothing() {
 
     let settings = json!({"require_key_mcp_access_defined": true});
     site.insert("Config", json!({"param_name": "general_settings", "param_value": settings})).await;
-    let guardrail = json!({"guardrail_id": "g", "guardrail_name": "pii", "litellm_params": {"mode": ["pre_mcp_call"]}});
+    let guardrail =
+        json!({"guardrail_id": "g", "guardrail_name": "pii", "litellm_params": {"mode": ["pre_mcp_call"]}});
     site.insert("GuardrailsTable", guardrail).await;
     let launch = site.launch().file("config.yaml", json!({"general_settings": settings}));
     assert_contains(refused(&launch, &["import", "litellm"]).await, "setting require_key_mcp_access_defined");

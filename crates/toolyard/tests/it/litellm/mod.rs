@@ -14,7 +14,10 @@ const SALT: &str = "sk-salt-0123456789abcdef";
 
 /// An environment as LiteLLM has it.
 fn litellms() -> Launch {
-    launch().without_env("TOOLYARD_MASTER_KEY").env("LITELLM_MASTER_KEY", MASTER).env("LITELLM_SALT_KEY", SALT)
+    launch()
+        .without_env("TOOLYARD_MASTER_KEY")
+        .env("LITELLM_MASTER_KEY", MASTER)
+        .env("LITELLM_SALT_KEY", SALT)
 }
 
 async fn litellms_database() -> Database {

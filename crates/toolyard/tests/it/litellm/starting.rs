@@ -12,8 +12,17 @@ use crate::client_commands::{as_json, ok, refused};
 use crate::postgres::Database;
 use crate::support::{assert_contains, assert_lacks};
 
-const ARGUMENTS: &[&str] =
-    &["--config", "config.yaml", "--host", "127.0.0.1", "--port", "0", "--num_workers", "4", "--use_prisma_db_push"];
+const ARGUMENTS: &[&str] = &[
+    "--config",
+    "config.yaml",
+    "--host",
+    "127.0.0.1",
+    "--port",
+    "0",
+    "--num_workers",
+    "4",
+    "--use_prisma_db_push",
+];
 
 struct Process {
     child: Child,
@@ -25,7 +34,8 @@ impl Process {
         let mut command = Command::from(launch.command(ARGUMENTS));
         let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let line = within("the gateway's address", lines.next_line()).await.unwrap().expect("the gateway starts");
+        let line =
+            within("the gateway's address", lines.next_line()).await.unwrap().expect("the gateway starts");
         Process { child, url: line.rsplit(' ').next().unwrap().to_owned() }
     }
 
@@ -65,7 +75,8 @@ async fn a_guardrail_on_mcp_calls_stops_the_start() {
     let mock = Mock::legacy();
     let (launch, mut config) = (configured(&mock), config(&mock));
     for (mode, starts) in [("pre_call", true), ("pre_mcp_call", false)] {
-        config["guardrails"] = json!([{"guardrail_name": "pii", "litellm_params": {"guardrail": "presidio", "mode": mode}}]);
+        config["guardrails"] =
+            json!([{"guardrail_name": "pii", "litellm_params": {"guardrail": "presidio", "mode": mode}}]);
         launch.write("config.yaml", &config);
         if starts {
             assert!(Process::start(&launch).await.stop(Signal::TERM).await);
@@ -80,7 +91,8 @@ async fn share_one_folder(launch: Launch, mock: &Mock) {
         tokio::join!(Process::start(&launch), Process::start(&launch), Process::start(&launch));
     let key = ok(&launch, &["key", "create", "--server", "math", "--url", &first.url, "--key", MASTER]).await;
     for gateway in [&first, &second, &third] {
-        let probe = async || Http::get(format!("{}/v1/status", gateway.url)).key(key.trim()).send().await.status;
+        let probe =
+            async || Http::get(format!("{}/v1/status", gateway.url)).key(key.trim()).send().await.status;
         eventually("the key to arrive", async || (probe().await == 200).then_some(())).await;
         for _ in 0..3 {
             ok(&launch, &["call", "math-add", "--url", &gateway.url, "--key", key.trim()]).await;
