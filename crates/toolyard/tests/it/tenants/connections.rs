@@ -96,7 +96,7 @@ async fn a_failure_shows_in_its_own_tenant_alone() {
     let yard = plan.serve().await;
     assert_contains(&admin(&yard, "a").wait_for_status("failed").await["error"], "not-installed");
     assert_eq!(admin(&yard, "b").wait_for_status("connected").await["error"], Value::Null);
-    yard.wait_for_log(r#"tenant="a" server=github"#).await;
+    yard.wait_for_log("tenant=a server=github").await;
 }
 
 #[tokio::test]
