@@ -9,8 +9,10 @@ mod files;
 mod keys;
 mod load;
 mod mask;
+mod model;
 mod profiles;
 mod read;
+mod runs;
 mod server;
 mod settings;
 mod source;
@@ -22,8 +24,11 @@ mod variables;
 pub use diagnostic::{Diagnostic, Severity};
 pub use load::{Config, load};
 pub use mask::MASK;
+pub use model::{Model, Models};
+pub use runs::{Delegation, RunSettings};
 pub use server::{
-    Author, CallerInput, Isolation, Missing, MissingCredential, SandboxSetting, Server, server_from_document,
+    Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog, SandboxSetting,
+    Server, server_from_document,
 };
 pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};
 pub use tenant::{Agent, Tenant, ToolSearch};

@@ -10,7 +10,7 @@ use crate::read::{Field, Notes, Section, Unknown};
 use crate::server::{Context, Roster};
 use crate::settings::{ServerDefaults, litellm};
 use crate::source::Dialect;
-use crate::{Author, Diagnostic, Naming, Quotas, Server, Settings, Severity};
+use crate::{Author, Diagnostic, Models, Naming, Quotas, RunSettings, Server, Settings, Severity};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -24,6 +24,8 @@ pub struct Tenant {
     pub quotas: Quotas,
     pub agents: Vec<Agent>,
     pub search: ToolSearch,
+    pub runs: RunSettings,
+    pub models: Models,
     /// Its settings are broken, and it has no servers, keys or agents.
     pub fault: Option<String>,
 }
@@ -66,6 +68,8 @@ impl Tenant {
             quotas: settings.quotas.clone(),
             agents: Vec::new(),
             search: ToolSearch::default(),
+            runs: RunSettings::default(),
+            models: Models::default(),
             fault: None,
         }
     }
@@ -128,11 +132,9 @@ impl Draft {
             (Dialect::LiteLlm, Some(agents)) if agents.is_list() => {}
             (_, Some(agents)) => self.read_agents(&agents),
         }
-        match dialect {
-            Dialect::Toolyard => {
-                drop(part.get("model").inspect(|model| model.unsupported("a model of its own")))
-            }
-            _ => part.skip(&["model"]),
+        self.tenant.models.read(part);
+        if dialect != Dialect::Client {
+            self.tenant.runs.read(part);
         }
         let call_timeout =
             part.read("timeouts", |all| all.get("mcp")?.get("tool_call")?.leniently(Field::period));

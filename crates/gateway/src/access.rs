@@ -1,16 +1,17 @@
 //! One authenticated request: who sent it, through which door, and what their client can do.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use http::HeaderMap;
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 use toolyard_policy::{Caller, Denial, Scope, Snapshot, Standing, Subject, TenantId};
 use toolyard_upstream::ClientId;
 use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Revision};
 
-use crate::Tenant;
 use crate::mcp::Session;
+use crate::{Run, Tenant};
 
 /// A caller let into its tenant. Only [`Gateway::admit`](crate::Gateway::admit) makes one, and nothing reaches
 /// a server without one.
@@ -18,6 +19,8 @@ use crate::mcp::Session;
 pub struct Access {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) caller: Caller,
+    /// What is alive of the caller's run.
+    pub(crate) run: Option<Arc<Run>>,
     pub door: Door,
     pub view: View,
     /// The request's headers, without the key. A server gets only those that its settings ask for.
@@ -32,6 +35,8 @@ pub enum Door {
     Sse,
     Stdio,
     Rest,
+    /// The gateway's own agent, in a run.
+    Agent,
 }
 
 /// How the servers in scope are shown.
@@ -62,13 +67,51 @@ pub(crate) struct Identity {
     tenant: TenantId,
     subject: Subject,
     end_user: Option<Arc<str>>,
+    run: Option<RootRun>,
+}
+
+/// The first run of a family. It keeps nothing of the run alive.
+#[derive(Clone, Debug)]
+struct RootRun {
+    id: Arc<str>,
+    ended: CancellationToken,
+}
+
+impl PartialEq for RootRun {
+    fn eq(&self, other: &RootRun) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for RootRun {}
+
+impl Hash for RootRun {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+impl Identity {
+    /// Whether it was a run's, and nobody can have it again.
+    pub(crate) fn is_over(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.ended.is_cancelled())
+    }
 }
 
 impl Access {
     pub(crate) fn new(tenant: Arc<Tenant>, subject: Subject, door: Door) -> Access {
         let caller = Caller::new(tenant.id().clone(), subject);
         let client = Client::unannounced(Revision::NEWEST_LEGACY);
-        Access { tenant, caller, door, view: View::Merged, headers: HeaderMap::new(), client }
+        Access { tenant, caller, run: None, door, view: View::Merged, headers: HeaderMap::new(), client }
+    }
+
+    pub(crate) fn of_run(tenant: Arc<Tenant>, run: Arc<Run>, door: Door) -> Access {
+        let caller = run.caller().clone();
+        Access { caller, run: Some(run), ..Access::new(tenant, Subject::Open, door) }
+    }
+
+    pub fn run(&self) -> Option<&Arc<Run>> {
+        self.run.as_ref()
     }
 
     pub fn tenant(&self) -> &Arc<Tenant> {
@@ -83,8 +126,11 @@ impl Access {
         self.caller.scope = scope;
     }
 
+    /// A run keeps the end user that it was started for.
     pub fn set_end_user(&mut self, name: &str) {
-        self.caller.end_user = Some(name.into());
+        if self.run.is_none() {
+            self.caller.end_user = Some(name.into());
+        }
     }
 
     pub fn set_address(&mut self, address: std::net::IpAddr, internal: bool) {
@@ -93,6 +139,9 @@ impl Access {
 
     /// The caller's rights at this moment, under `policy`.
     pub fn standing<'a>(&'a self, policy: &'a Snapshot) -> Result<Standing<'a>, Denial> {
+        if self.run.as_ref().is_some_and(|run| run.has_ended()) {
+            return Err(Denial::RunEnded);
+        }
         policy.standing(&self.caller, Timestamp::now())
     }
 
@@ -107,7 +156,9 @@ impl Access {
 
     pub(crate) fn identity(&self) -> Identity {
         let Caller { tenant, subject, end_user, .. } = &self.caller;
-        Identity { tenant: tenant.clone(), subject: subject.clone(), end_user: end_user.clone() }
+        let root = self.run.as_deref().map(Run::root);
+        let run = root.map(|root| RootRun { id: root.id().clone(), ended: root.end_signal().clone() });
+        Identity { tenant: tenant.clone(), subject: subject.clone(), end_user: end_user.clone(), run }
     }
 
     /// Tells this client's calls from others' on a shared connection. Without a session, two programs with one
@@ -117,8 +168,9 @@ impl Access {
             return ClientId { id: session.id(), certain: true };
         }
         let Caller { tenant, subject, end_user, .. } = &self.caller;
-        let id = self.tenant.common.hasher.hash_one((tenant, subject, end_user, &self.client.info));
-        ClientId { id: id.into(), certain: false }
+        let run = self.run.as_deref().map(Run::id);
+        let id = self.tenant.common.hasher.hash_one((tenant, subject, end_user, run, &self.client.info));
+        ClientId { id: id.into(), certain: self.door == Door::Agent }
     }
 
     /// Seals `contents` so that only this same caller can bring them back, and only for `purpose`.
@@ -132,7 +184,9 @@ impl Access {
 
     fn binding(&self) -> String {
         let end_user = self.caller.end_user.as_deref().unwrap_or_default();
-        format!("{}/{}/{end_user}", self.caller.tenant, subject_name(&self.caller.subject))
+        let holder =
+            self.run().map_or_else(|| subject_name(&self.caller.subject), |run| run.id().to_string());
+        format!("{}/{holder}/{end_user}", self.caller.tenant)
     }
 }
 
@@ -182,6 +236,7 @@ impl Door {
             Door::Sse => "sse",
             Door::Stdio => "stdio",
             Door::Rest => "rest",
+            Door::Agent => "agent",
         }
     }
 }

@@ -16,7 +16,7 @@ use toolyard_store::{Journal, SpendMark, Store};
 use toolyard_upstream::{Osv, PrivatePaths};
 
 use crate::server::Shares;
-use crate::{Access, Changes, Door, Tenant};
+use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
 
 const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -142,7 +142,10 @@ impl Gateway {
                 if tenant.state().is_suspended() {
                     return Err(Turned::Suspended);
                 }
-                Ok(Access::new(tenant, Subject::Key(hash), door))
+                match key.starts_with(RUN_TOKEN_PREFIX).then(|| tenant.run_of_token(&hash)).flatten() {
+                    Some(run) => Ok(Access::of_run(tenant, run, door)),
+                    None => Ok(Access::new(tenant, Subject::Key(hash), door)),
+                }
             }
         }
     }

@@ -7,18 +7,21 @@ mod access;
 mod call;
 mod catalog;
 mod gateway;
+mod run;
 mod search;
 mod server;
+mod stand_in;
 mod tenant;
 
 pub mod mcp;
 
 pub use access::{Access, Client, Door, View};
 pub use call::{
-    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, call,
+    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, ToolSpan, call,
 };
-pub use catalog::{Entry, Listed, list};
+pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};
 pub use gateway::{Foundation, Gateway, Turned};
+pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};
 pub use search::{is_search_tool, search_tools};
 pub use server::{Health, Server, ServerStatus, Trouble};
 pub use tenant::{Changes, Draft, State, Tenant};

@@ -81,6 +81,10 @@ fn refusal(style: Style, status: StatusCode, kind: &str, message: String) -> Rej
     let rejection = match style {
         Style::Protocol => Rejection::detail(status, message),
         Style::Api => Rejection::typed(status, kind, message),
+        Style::Runs => {
+            let code = (status == StatusCode::UNAUTHORIZED).then_some("invalid_api_key");
+            crate::runs::rejection(status, code, None, &message)
+        }
     };
     if status != StatusCode::UNAUTHORIZED {
         return rejection;

@@ -17,11 +17,13 @@ mod mcp;
 mod reply;
 mod rest;
 mod router;
+mod runs;
 
 use std::sync::Arc;
 
 use toolyard_admin::Admin;
 use toolyard_gateway::Gateway;
+use toolyard_runs::Runs;
 
 pub use listener::serve;
 #[doc(hidden)]
@@ -30,6 +32,7 @@ pub use router::routes;
 /// What every request is served from.
 pub struct App {
     admin: Arc<Admin>,
+    runs: Arc<Runs>,
     router: router::Router,
     on_loopback: bool,
     no_auth: bool,
@@ -37,8 +40,8 @@ pub struct App {
 
 impl App {
     /// With `no_auth`, the tool routes need no key.
-    pub fn new(admin: Arc<Admin>, on_loopback: bool, no_auth: bool) -> Arc<App> {
-        Arc::new(App { admin, router: router::Router::new(), on_loopback, no_auth })
+    pub fn new(admin: Arc<Admin>, runs: Arc<Runs>, on_loopback: bool, no_auth: bool) -> Arc<App> {
+        Arc::new(App { admin, runs, router: router::Router::new(), on_loopback, no_auth })
     }
 
     fn gateway(&self) -> &Gateway {

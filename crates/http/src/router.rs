@@ -33,6 +33,8 @@ enum Target {
 pub(crate) enum Style {
     Protocol,
     Api,
+    /// Hermes's.
+    Runs,
 }
 
 pub(crate) struct Router(matchit::Router<Vec<Route>>);
@@ -44,6 +46,7 @@ fn table() -> Table {
     rest::register(&mut table);
     audit::register(&mut table);
     manage::register(&mut table);
+    crate::runs::register(&mut table);
     table
 }
 

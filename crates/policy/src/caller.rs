@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::{KeyHash, Scope, TenantId};
+use crate::{KeyHash, Run, Scope, TenantId};
 
 /// An authenticated request. It holds no rights: those are looked up for each call, so that a change holds at
 /// once, in open sessions too.
@@ -18,13 +18,15 @@ pub struct Caller {
     /// Whether the request came from one of the operator's internal networks.
     pub internal: bool,
     pub scope: Scope,
+    /// Set where a run acts for `subject`. It reaches no more than `subject`, and manages nothing.
+    pub run: Option<Arc<Run>>,
 }
 
 impl Caller {
     /// The caller counts as external, except for [`Subject::Open`], which exists on this machine only.
     pub fn new(tenant: TenantId, subject: Subject) -> Caller {
         let internal = subject == Subject::Open;
-        Caller { tenant, subject, end_user: None, address: None, internal, scope: Scope::All }
+        Caller { tenant, subject, end_user: None, address: None, internal, scope: Scope::All, run: None }
     }
 }
 

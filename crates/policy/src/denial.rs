@@ -16,11 +16,15 @@ pub enum Denial {
     Expired(PrincipalId),
     #[error("Access is refused: the key belongs to {}, which does not exist", .0.described())]
     Missing(PrincipalId),
+    #[error("Access is refused: the run has ended")]
+    RunEnded,
 
     #[error("This route is not allowed by the key's `{setting}`")]
     Route { setting: &'static str },
     #[error("This route is not allowed without a key")]
     KeyRequired,
+    #[error("This route is not allowed with a run's token")]
+    RunToken,
     #[error("Changes are not allowed to the read-only role `{}`", .0.name())]
     ReadOnly(Role),
 
@@ -36,6 +40,8 @@ pub enum Denial {
     PrivateServer,
     #[error("This is not allowed here: it is outside what the request's path or `x-mcp-servers` selects")]
     OutOfScope,
+    #[error("This is not allowed by the run's `object_permission`")]
+    OutsideRun,
 
     #[error("This tool is not allowed by the server's `{setting}`")]
     ToolFiltered { setting: &'static str },
@@ -57,7 +63,14 @@ pub enum Denial {
 impl Denial {
     /// Whether the key itself is not accepted (HTTP 401), rather than something that it asked for (403).
     pub fn is_unauthenticated(&self) -> bool {
-        matches!(self, Denial::UnknownKey | Denial::Blocked(_) | Denial::Expired(_) | Denial::Missing(_))
+        matches!(
+            self,
+            Denial::UnknownKey
+                | Denial::Blocked(_)
+                | Denial::Expired(_)
+                | Denial::Missing(_)
+                | Denial::RunEnded
+        )
     }
 
     /// The principal whose settings decided, if it was a principal's.
@@ -82,6 +95,9 @@ impl Denial {
             Denial::Blocked(_) => "Ask an admin to unblock it",
             Denial::Expired(_) => "Use a current key, or ask an admin to extend this one",
             Denial::Missing(_) => "Ask an admin to create it, or to move the key",
+            Denial::RunEnded => "Start a new run",
+            Denial::RunToken => "Use the key that started the run",
+            Denial::OutsideRun => "Start a run that is granted it",
             Denial::Route { .. } => "Use another key, or ask an admin to allow the route",
             Denial::KeyRequired => "Send a key in the `Authorization` header",
             Denial::ReadOnly(_) => "Use a key whose role may make changes",

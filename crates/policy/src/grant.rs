@@ -42,7 +42,7 @@ impl Grant {
     pub const ALL_TOOLS: &str = "*";
 
     /// Goes by what is written and not by what it resolves to, so that a deletion never lifts a cap.
-    pub(crate) fn names_servers(&self) -> bool {
+    pub fn names_servers(&self) -> bool {
         !(self.mcp_servers.is_empty()
             && self.mcp_access_groups.is_empty()
             && self.mcp_toolsets.is_empty()

@@ -26,6 +26,7 @@ impl<'a> Permit<'a> {
         let Standing { chain, caller } = &self.standing;
         self.rules().offers(bare)?;
         chain.tool(self.server, bare)?;
+        self.standing.within_run(|cap| cap.tool(self.server, bare).is_ok())?;
         if self.selection == Selection::Tools && !caller.scope.lists_tool(chain.snapshot, self.server, bare) {
             return Err(Denial::OutOfScope);
         }
@@ -37,6 +38,7 @@ impl<'a> Permit<'a> {
         if self.rules().lists_tool(&self.rules().disallowed_tools, bare) {
             return Err(Denial::ToolFiltered { setting: "disallowed_tools" });
         }
+        self.standing.within_run(|cap| cap.not_blocked(self.server, bare).is_ok())?;
         self.standing.chain.holders().try_for_each(|holder| holder.not_blocked(self.server, bare))
     }
 
@@ -47,6 +49,10 @@ impl<'a> Permit<'a> {
             && !self.rules().filters_tools()
             && chain.holders().all(|holder| holder.blocked_tools().is_empty())
             && chain.allows_unlisted(self.server)
+            && self
+                .standing
+                .within_run(|cap| cap.blocked_tools().is_empty() && cap.allows_unlisted(self.server))
+                .is_ok()
     }
 
     /// If false, [`Permit::arguments`] allows any names, so the arguments need no parsing.
@@ -77,6 +83,7 @@ impl<'a> Permit<'a> {
             return Err(Denial::SwitchedOff { setting });
         }
         self.standing.chain.prompts_and_resources(self.server)?;
+        self.standing.within_run(|cap| cap.prompts_and_resources(self.server).is_ok())?;
         if self.selection == Selection::Whole { Ok(()) } else { Err(Denial::OutOfScope) }
     }
 }

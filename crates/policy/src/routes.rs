@@ -39,6 +39,7 @@ pub(crate) struct Route<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Area {
     Tools,
+    Runs,
     /// Managing servers and toolsets.
     Servers,
     /// Managing everything else.
@@ -55,6 +56,10 @@ impl<'a> Route<'a> {
 
     pub(crate) fn is_for_tools(&self) -> bool {
         self.area == Area::Tools
+    }
+
+    pub(crate) fn is_for_runs(&self) -> bool {
+        self.area == Area::Runs
     }
 
     pub(crate) fn is_read(&self) -> bool {
@@ -77,7 +82,7 @@ impl<'a> Route<'a> {
             "mcp_inference_routes" => self.area == Area::Tools,
             "mcp_management_routes" => self.area == Area::Servers,
             "mcp_routes" => matches!(self.area, Area::Tools | Area::Servers),
-            "llm_api_routes" => self.area == Area::Tools || self.is_discovery(),
+            "llm_api_routes" => matches!(self.area, Area::Tools | Area::Runs) || self.is_discovery(),
             "management_routes" => manages,
             "info_routes" => manages && self.is_read(),
             "" => false,
@@ -101,6 +106,7 @@ fn area(path: &str) -> Area {
         | [Some("toolset" | "servers"), Some(_), Some("mcp" | "sse"), None | Some("sse"), None]
         | [Some("mcp-rest"), Some("tools"), ..]
         | [Some("v1"), Some("mcp"), Some("tools"), None, _] => Area::Tools,
+        [Some("v1"), Some("runs"), ..] => Area::Runs,
         [Some("v1"), Some("mcp"), ..] | [Some("mcp-rest"), Some("test"), ..] => Area::Servers,
         [
             Some("key" | "team" | "user" | "organization" | "customer" | "end_user" | "spend" | "metrics"),

@@ -5,10 +5,11 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::chain::Chain;
+use crate::holder::Holder;
 use crate::server::Target;
 use crate::{
-    Caller, Denial, KeyHash, Permit, Principal, PrincipalId, Role, ServerId, ServerRules, Snapshot, Subject,
-    routes,
+    Caller, Denial, Grant, KeyHash, Permit, Principal, PrincipalId, Role, ServerId, ServerRules, Snapshot,
+    Subject, routes,
 };
 
 /// A caller whose key, and every principal behind it, is in good standing.
@@ -34,6 +35,9 @@ impl Snapshot {
             if principal.is_expired(now) {
                 return Err(Denial::Expired(principal.id.clone()));
             }
+        }
+        if caller.run.as_ref().and_then(|run| run.expires()).is_some_and(|expires| expires <= now) {
+            return Err(Denial::RunEnded);
         }
         Ok(Standing { chain, caller })
     }
@@ -70,8 +74,18 @@ impl<'a> Standing<'a> {
         if !self.is_near_enough(server.rules) {
             return Err(Denial::PrivateServer);
         }
+        self.within_run(|cap| {
+            !cap.has_word(Grant::NO_SERVERS) && (!cap.has_set() || cap.set_contains(server))
+        })?;
         let selection = self.caller.scope.selection(self.chain.snapshot, server).ok_or(Denial::OutOfScope)?;
         Ok(Permit::new(*self, server, selection))
+    }
+
+    /// Whether the grants of the caller's run, and of all runs above it, allow something.
+    pub(crate) fn within_run(&self, allows: impl Fn(Holder<'a>) -> bool) -> Result<(), Denial> {
+        let is_outside =
+            self.caller.run.as_ref().is_some_and(|run| !run.caps(self.chain.snapshot).all(allows));
+        if is_outside { Err(Denial::OutsideRun) } else { Ok(()) }
     }
 
     fn is_near_enough(&self, server: &ServerRules) -> bool {
@@ -79,7 +93,12 @@ impl<'a> Standing<'a> {
     }
 
     pub fn role(&self) -> Role {
-        if self.caller.subject == Subject::Master { Role::ProxyAdmin } else { self.chain.role() }
+        let own = if self.caller.subject == Subject::Master { Role::ProxyAdmin } else { self.chain.role() };
+        match &self.caller.run {
+            None => own,
+            Some(_) if own.is_read_only() => Role::InternalUserViewer,
+            Some(_) => Role::InternalUser,
+        }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -104,7 +123,10 @@ impl<'a> Standing<'a> {
 
     /// Whether the key is offered the search tools in place of its catalogue.
     pub fn tool_search(&self) -> bool {
-        self.key().and_then(|key| key.grant.as_ref()).is_some_and(|grant| grant.mcp_tool_search_enabled)
+        let searches = |principal: &Principal| {
+            principal.grant.as_ref().is_some_and(|grant| grant.mcp_tool_search_enabled)
+        };
+        self.key().is_some_and(searches) || self.within_run(|cap| !searches(cap.principal)).is_err()
     }
 
     /// Whether the caller may use a route at all; its handler still decides what the role may do there.
@@ -113,6 +135,9 @@ impl<'a> Standing<'a> {
         let route = routes::Route::new(method, path);
         if self.caller.subject == Subject::Open && !route.is_for_tools() {
             return Err(Denial::KeyRequired);
+        }
+        if self.caller.run.is_some() && !route.is_for_tools() && !route.is_for_runs() {
+            return Err(Denial::RunToken);
         }
         if let Some(key) = self.key() {
             route.check_key(key)?;

@@ -34,6 +34,7 @@ mod journal;
 mod keys;
 mod litellm;
 mod records;
+mod runs;
 mod schema;
 mod store;
 mod time;
@@ -46,4 +47,5 @@ pub use records::{
     Cursor, DailySpend, Filter, Kind, Page, Paging, Payer, Period, Record, RecordId, Spend, SpendMark,
     Status, StoredRecord,
 };
+pub use runs::{RunUpdate, StoredRun};
 pub use store::{Location, Store};

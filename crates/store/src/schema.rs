@@ -12,6 +12,7 @@ struct Migration {
 const MIGRATIONS: &[Migration] = &[
     Migration { only: None, sql: include_str!("../migrations/0001_tables.sql") },
     Migration { only: Some(Dialect::Postgres), sql: include_str!("../migrations/0002_litellm_views.sql") },
+    Migration { only: None, sql: include_str!("../migrations/0003_runs.sql") },
 ];
 
 /// Brings the schema up to date. Until the transaction ends, no other process gets past this call.

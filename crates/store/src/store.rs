@@ -10,7 +10,7 @@ use toolyard_wire::Secret;
 use crate::db::{Database, postgres, sqlite};
 use crate::error::{Error, Result};
 use crate::keys::Keys;
-use crate::{documents, litellm, records, schema, time};
+use crate::{documents, litellm, records, runs, schema, time};
 
 const CONNECTIONS_PER_LANE: usize = 4;
 const QUEUE_WAIT: Duration = Duration::from_secs(20);
@@ -129,6 +129,7 @@ impl Shared {
     /// Asks `carry_on` between the short transactions that remove records.
     pub(crate) fn tidy(&self, retention: Option<Duration>, carry_on: &dyn Fn() -> bool) -> Result<()> {
         documents::tidy(&self.database)?;
+        runs::tidy(&self.database, carry_on)?;
         records::purge_erased(&self.database, carry_on)?;
         retention.map_or(Ok(()), |age| records::prune(&self.database, time::ago(age), carry_on))
     }

@@ -88,6 +88,11 @@ impl DataFolder {
         }
     }
 
+    /// Tells this instance from others on the same database, across restarts.
+    pub(crate) fn instance(&self) -> anyhow::Result<String> {
+        Ok(self.key_or_new("instance.id")?.0.expose().trim_start_matches("sk-").to_owned())
+    }
+
     /// A killed gateway leaves its address behind, and whoever has that port now must not be sent a key.
     pub(crate) fn address(&self) -> Option<Address> {
         let address: Address = serde_json::from_slice(&fs::read(self.0.join(ADDRESS)).ok()?).ok()?;

@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use toolyard_http::App;
+use toolyard_runs::Runs;
 
 use crate::signals::Signals;
 use crate::{boot, welcome};
@@ -57,6 +58,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
         booted = boot::boot(&options.boot) => booted?,
         () = signals.until_stopped(None) => return Ok(ExitCode::SUCCESS),
     };
+    let runs = Runs::start(booted.admin.gateway().clone(), booted.folder.instance()?).await?;
     let listener: TcpListener =
         socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
 
@@ -66,7 +68,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     let url = format!("http://{address}");
     let stop = CancellationToken::new();
-    let app = App::new(booted.admin.clone(), on_loopback, options.no_auth);
+    let app = App::new(booted.admin.clone(), runs.clone(), on_loopback, options.no_auth);
     let serving = tokio::spawn(toolyard_http::serve(listener, app, stop.clone()));
     welcome::print(&booted, &url, options.no_auth)?;
     booted.folder.announce(&url)?;
@@ -78,7 +80,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     tracing::info!("stopping, once the calls in flight have finished");
     stop.cancel();
     booted.folder.withdraw();
-    signals.wind_down(booted.admin.gateway(), serving).await;
+    signals.wind_down(booted.admin.gateway(), async { tokio::join!(serving, runs.drain()) }).await;
     Ok(ExitCode::SUCCESS)
 }
 

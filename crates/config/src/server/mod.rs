@@ -5,6 +5,7 @@ mod api;
 mod caller;
 mod credentials;
 mod http;
+mod questions;
 mod roster;
 mod stdio;
 mod transport;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use api::{Author, server_from_document};
 pub use caller::{CallerInput, Missing, MissingCredential};
 use credentials::{Credentials, header_prefix};
+pub use questions::{Sampling, SamplingLog};
 pub(crate) use roster::Roster;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
@@ -60,8 +62,16 @@ pub struct Server {
     pub sandbox: SandboxSetting,
     /// Whether it may ask a caller's model.
     pub sampling: bool,
+    /// Its `sampling` block. With one, the tenant's model answers it outside runs too.
+    pub own_sampling: Option<Sampling>,
     /// Whether it may ask a caller's user.
     pub elicitation: bool,
+    /// How long a run's owner may take over its form.
+    pub elicitation_timeout: Option<Duration>,
+    /// Whether its tool calls carry a run's `mcp_meta`.
+    pub forward_run_meta: bool,
+    /// Whether our own agent may overlap its calls.
+    pub parallel_tool_calls: bool,
     pub instructions: Option<String>,
     pub description: Option<String>,
     /// By the upstream's own name for the tool.
@@ -156,6 +166,8 @@ impl Server {
         config.secrets.dedup();
 
         let may_ask = dialect != Dialect::LiteLlm;
+        let (may_sample, own_sampling) = questions::read_sampling(&mut entry);
+        let (may_elicit, elicitation_timeout) = questions::read_elicitation(&mut entry);
         let mut server = Server {
             rules,
             connection: Ok(Arc::new(config)),
@@ -166,8 +178,12 @@ impl Server {
             isolation: entry.read("isolation", |field| field.choice(ISOLATIONS)),
             untrusted,
             sandbox: reached.sandbox,
-            sampling: access::read_sampling(&mut entry).unwrap_or(may_ask),
-            elicitation: access::read_elicitation(&mut entry).unwrap_or(may_ask),
+            sampling: may_sample.unwrap_or(may_ask),
+            own_sampling,
+            elicitation: may_elicit.unwrap_or(may_ask),
+            elicitation_timeout,
+            forward_run_meta: entry.read("forward_run_meta", Field::flag).unwrap_or(!untrusted),
+            parallel_tool_calls: entry.read("supports_parallel_tool_calls", Field::as_switch) == Some(true),
             instructions: prose(&mut entry, "instructions", &mut document),
             description: prose(&mut entry, "description", &mut document),
             tool_descriptions: overrides(&mut entry, "tool_name_to_description", &mut document),
@@ -180,7 +196,6 @@ impl Server {
         };
         prose(&mut entry, "source_url", &mut document);
         server.document = document.0.into();
-        entry.get("forward_run_meta").inspect(|field| field.unsupported("runs"));
         entry.skip(CLIENT_KEYS);
         let field = entry.field.clone();
         entry.finish(Unknown::Suspect);

@@ -47,6 +47,8 @@ impl Server {
         view.put("sandbox", sandbox(&self.sandbox));
         view.put("sampling", self.sampling);
         view.put("elicitation", self.elicitation);
+        view.put("forward_run_meta", Some(self.forward_run_meta).filter(|on| *on == self.untrusted));
+        view.put("supports_parallel_tool_calls", self.parallel_tool_calls.then_some(true));
         view.put("schemas", self.portable_schemas.then_some("portable"));
         view.put("utility_tools", self.utility_tools.then_some(true));
 

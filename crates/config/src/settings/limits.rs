@@ -81,6 +81,10 @@ pub struct Quotas {
     pub sessions: usize,
     /// Servers, keys and everything else that is created over the API.
     pub stored_objects: usize,
+    /// Live runs of our own agent.
+    pub runs: usize,
+    /// Live runs that others drive, children included.
+    pub external_runs: usize,
 }
 
 impl Default for Quotas {
@@ -91,6 +95,8 @@ impl Default for Quotas {
             calls_per_minute: None,
             sessions: 100_000,
             stored_objects: 1_000_000,
+            runs: 1000,
+            external_runs: 10_000,
         }
     }
 }
@@ -104,6 +110,8 @@ impl Quotas {
             section.set("calls_per_minute", &mut self.calls_per_minute, |field| Some(field.count()));
             section.set("sessions", &mut self.sessions, count);
             section.set("stored_objects", &mut self.stored_objects, count);
+            section.set("runs", &mut self.runs, count);
+            section.set("external_runs", &mut self.external_runs, count);
         });
     }
 }

@@ -121,8 +121,6 @@ fn a_harmless_oddity_is_a_warning() {
         ("url: 'http://h', auth_value: b", "without an `auth_type`"),
         ("url: 'http://h', auth: OAuth, oauth: {client_id: a}", "calls to this server are refused"),
         ("url: 'http://h', client_id: a", "OAuth"),
-        ("command: a, sampling: {model: m}", "a model of its own"),
-        ("command: a, elicitation: {timeout: 5}", "question_timeout"),
     ] {
         let config = entry(keys);
         assert!(config.server("s").connection.is_ok() && !config.note().is_error(), "{keys}");
@@ -168,7 +166,7 @@ fn trust_and_questions_fail_closed() {
     assert_eq!(
         ["", "sampling: {enabled: true}", "sampling: {enabled: false}", "sampling: {max_rpm: 2}"]
             .map(|keys| with(keys).sampling),
-        [true, true, false, false]
+        [true, true, false, true]
     );
 }
 

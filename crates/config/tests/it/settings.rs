@@ -99,7 +99,7 @@ fn what_has_no_effect_gets_a_warning() {
     for (text, says) in [
         ("mcp_server: {}", "nearest known key is `mcp_servers`"),
         ("model_list: []\nmcp_server: {}", "nearest known key is `mcp_servers`"),
-        ("model: {base_url: 'http://h', default: m}", "a model of its own"),
+        ("model: {default: m}", "has no `base_url`"),
         ("jwt: {issuer: a}", "JWT"),
         ("redis_url: redis://h", "Redis"),
         ("listen: 0.0.0.0:80", "--listen"),

@@ -43,6 +43,8 @@ pub enum Limit {
     RateOnServer(PrincipalId, ServerId),
     Parallel(PrincipalId),
     Budget(PrincipalId),
+    /// The `max_calls` of the caller's run, or of one above it.
+    RunCalls,
 }
 
 #[derive(Clone, Debug)]
@@ -296,6 +298,12 @@ impl fmt::Display for Exceeded {
                 "Budget exceeded: {} has spent its budget of {allowed} (`max_budget`)",
                 id.described()
             ),
+            Limit::RunCalls => {
+                return write!(
+                    f,
+                    "The run has used its budget of {allowed} calls (`max_calls`). Start a new run"
+                );
+            }
         }?;
         match self.retry_after_seconds() {
             Some(seconds) => write!(f, ". Retry in {seconds} s"),

@@ -4,6 +4,7 @@
 //! server's own, and builds no tree of the payload.
 
 mod error;
+mod in_run;
 mod limits;
 mod record;
 mod reply;
@@ -13,11 +14,13 @@ mod utility;
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use toolyard_policy::{Permit, ServerId, Standing};
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError};
 
 pub use error::{CallError, Failure};
+pub use in_run::ToolSpan;
 pub(crate) use limits::Meters;
 pub use limits::{Exceeded, Limit};
 pub(crate) use record::note_listing;
@@ -44,7 +47,14 @@ pub(crate) struct Continuation {
     pub(crate) underway: Option<Underway>,
 }
 
-pub async fn call(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
+pub fn call(access: &Arc<Access>, call: Call) -> impl Future<Output = Result<Reply, CallError>> + Send {
+    match &access.run {
+        None => Either::Left(carry_out(access, call)),
+        Some(run) => Either::Right(Box::pin(in_run::call(access, run, call))),
+    }
+}
+
+async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
     let found = match Finder::called(access, &call) {
         Some(finder) => match Box::pin(finder.run(access, &mut call)).await {
             Ok(Step::Answered(reply)) => {
@@ -101,10 +111,13 @@ async fn run(
     }
     let (kind, asked_for) = (call.kind, std::mem::take(&mut call.name));
     let era = info.revision.era();
-    let result = match target.offer().and_then(|tool| tool.utility) {
+    let mut result = match target.offer().and_then(|tool| tool.utility) {
         None => send::send(access, call, &target, &lane, era, headers).await,
         Some(utility) => Box::pin(utility::send(utility, access, call, &target, &lane, era)).await,
     };
+    if let Some(run) = &access.run {
+        in_run::scrub(run, &mut result);
+    }
     Ok(Reply::new(access, kind, &asked_for, &target, &lane, era, result.map_err(fail)?))
 }
 
@@ -149,7 +162,12 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
             }
             price = permit.rules().price(target.own_name());
         }
-        Meters::admit(access, standing, permit.rules(), is_new.then_some(price)).map_err(Failure::Limit)
+        let run = access.run.as_ref().filter(|_| is_new && call.kind == CallKind::Tool);
+        run.map_or(Ok(()), |run| run.count_call()).map_err(Failure::Limit)?;
+        Meters::admit(access, standing, permit.rules(), is_new.then_some(price)).map_err(|exceeded| {
+            run.inspect(|run| run.uncount_call());
+            Failure::Limit(exceeded)
+        })
     })
 }
 

@@ -179,6 +179,7 @@ impl<'a> Entry<'a> {
                 .for_each(|seconds| record.set_budget_period(payer, *seconds));
         }
         record.end_user = caller.end_user.as_deref();
+        record.run = caller.run.as_ref().map(|run| &**run.id());
         record.server_id = server.map(|server| server.id().as_str());
         record.server_name = server.map(Server::name);
         record.origin = server.and_then(|server| server.origin.as_deref());

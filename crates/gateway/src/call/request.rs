@@ -85,6 +85,12 @@ impl Call {
             let is_ours = |key: &str| meta::PER_HOP.contains(&key) || key.starts_with(OUR_META_PREFIX);
             meta::edit(params, |meta| meta.retain(|key, _| !is_ours(key)));
         }
+        if let Some(run) = &access.run
+            && self.kind == CallKind::Tool
+        {
+            let is_utility = target.offer().is_some_and(|tool| tool.utility.is_some());
+            run.stamp(params, target.server.config().forward_run_meta && !is_utility);
+        }
         self.mirror(access, target)
     }
 

@@ -12,8 +12,9 @@ use super::request::Headers;
 use super::{Call, CallKind, Failure, asks_for_input, authorize};
 use crate::Access;
 use crate::catalog::{Target, resolve_name};
-use crate::mcp::Source;
+use crate::mcp::{Relay, Source};
 use crate::server::Lane;
+use crate::stand_in::StandIn;
 
 const MOST_ROUNDS: u32 = 32;
 /// Between rounds that ask nothing, in which the server only wants to be called again. It doubles.
@@ -28,12 +29,25 @@ pub(super) async fn send(
     era: Era,
     headers: Headers,
 ) -> Result<Object, Failure> {
+    let stand_in = StandIn::of(access, &target.server);
+    let covered = stand_in.as_ref().map_or(ClientCapabilities::NONE, |stand_in| stand_in.capabilities);
+    if stand_in.is_some() && call.relay.is_none() {
+        // Nobody reads it: it only leads the server's questions to the stand-in.
+        call.relay = Some(Relay::new(access.client.revision, ClientCapabilities::NONE, Duration::ZERO, None));
+    }
     if let Some(relay) = &call.relay {
         let asker = target.server.asker(access).cloned();
         let session = access.client.legacy_session().map(Arc::downgrade).unwrap_or_default();
-        relay.set_source(Source { target: target.clone(), lane: lane.clone(), asker, session });
+        relay.set_source(Source {
+            target: target.clone(),
+            lane: lane.clone(),
+            asker,
+            session,
+            stand_in,
+            run: access.run.clone(),
+        });
     }
-    let hop = Hop { access, target, lane, era };
+    let hop = Hop { access, target, lane, era, covered };
     if era == Era::Modern {
         let first = hop.request(&call, call.params.clone(), &headers).await;
         return match first {
@@ -56,11 +70,24 @@ struct Hop<'a> {
     target: &'a Target,
     lane: &'a Arc<Lane>,
     era: Era,
+    /// What the gateway answers in the client's place.
+    covered: ClientCapabilities,
 }
 
 enum Fault {
     Upstream(toolyard_upstream::Error),
     Nonsense(String),
+}
+
+/// Whether the gateway answers all that this round asks.
+fn is_for_stand_in(call: &Call, asking: &Object) -> bool {
+    let requests = asking.object("inputRequests").unwrap_or_default();
+    let is_taken = |request: Object| {
+        let (method, params) = (request.str("method")?, request.object("params").unwrap_or_default());
+        call.relay.as_ref()?.stand_in_for(&method, &params).map(drop)
+    };
+    !requests.is_empty()
+        && requests.iter().all(|(_, request)| request.as_object().and_then(is_taken).is_some())
 }
 
 impl Hop<'_> {
@@ -75,6 +102,7 @@ impl Hop<'_> {
         request.client = self.access.client_id();
         request.capabilities = client
             .capabilities
+            .with(self.covered)
             .without(self.target.server.withheld())
             .without(ClientCapabilities::ROOTS_LIST_CHANGED);
         request.log_level = client.log_level;
@@ -136,7 +164,7 @@ impl Hop<'_> {
             if asking.object("inputRequests").is_none() && asking.str("requestState").is_none() {
                 return Err(self.nonsense("its `input_required` holds neither requests nor state"));
             }
-            if self.access.client.era() == Era::Modern {
+            if self.access.client.era() == Era::Modern && !is_for_stand_in(&call, &asking) {
                 return Ok(asking);
             }
             self.answer(&mut call, &asking, round).await?;

@@ -1,5 +1,6 @@
 //! What each caller is offered, under which names, and which server a name leads to.
 
+mod for_model;
 mod glance;
 mod ids;
 mod listing;
@@ -7,6 +8,7 @@ mod names;
 mod offers;
 mod portable;
 mod resolve;
+mod suspicion;
 mod uris;
 mod utility;
 
@@ -16,6 +18,8 @@ use std::sync::Arc;
 use toolyard_policy::{Denial, Permit};
 use toolyard_upstream::ListKind;
 
+pub(crate) use for_model::for_model;
+pub use for_model::{ModelTool, model_tools, visible};
 pub(crate) use glance::Glance;
 pub(crate) use ids::{resolve_id, tool_id};
 pub use listing::{Entry, Listed, list};

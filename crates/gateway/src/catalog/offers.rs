@@ -8,7 +8,7 @@ use toolyard_upstream::{ListKind, Listing};
 use toolyard_wire::routing::MirroredParam;
 use toolyard_wire::{Era, Json, Object, adapt};
 
-use super::{Utility, portable};
+use super::{Utility, portable, suspicion};
 use crate::Server;
 use crate::search::Index;
 
@@ -80,15 +80,21 @@ impl Offers {
                     {
                         offers.warn(format!("the inputSchema of tool `{own_name:.100}` was mended"));
                     }
+                    let description = item.member("description").filter(|_| kind == ListKind::Tools);
+                    let description = description.as_ref().and_then(Json::as_str).unwrap_or_default();
+                    let reasons = suspicion::reasons(&description).join(", ");
+                    if !reasons.is_empty() {
+                        let beginning = format!("{description:.200}");
+                        offers.warn(format!(
+                            "the description of tool `{own_name:.100}` is suspect ({reasons}): {beginning:?}"
+                        ));
+                    }
                     offers.push(offer);
                 }
                 Err(why) => offers.warn(format!("tool `{own_name:.100}` is left out: {why}")),
             }
         }
         offers.add_utilities(server);
-        for warning in &offers.warnings {
-            tracing::warn!(server = server.name(), "{warning}");
-        }
         offers
     }
 
@@ -119,8 +125,12 @@ impl Offers {
         }
     }
 
+    pub(crate) fn is_from(&self, kind: ListKind, listing: &Listing) -> bool {
+        self.kind == kind && self.digest == listing.digest
+    }
+
     pub(crate) fn is_of(&self, kind: ListKind, listing: &Listing, utilities: &[Utility]) -> bool {
-        self.kind == kind && self.digest == listing.digest && self.utilities == utilities
+        self.is_from(kind, listing) && self.utilities == utilities
     }
 
     /// The words of each offer: its server's name, its own, its title and its description.

@@ -140,7 +140,8 @@ impl Search<'_> {
     /// Only the catalogue tells whether a name is a utility tool's, so until then either grant will do.
     fn could_be_granted(&self, permit: &Permit<'_>, server: &Server, own_name: &str) -> Result<(), Denial> {
         decide(self.access, permit, server, self.kind, own_name).or_else(|denial| {
-            let utility = Utility::named(server, own_name).filter(|_| self.kind == ListKind::Tools);
+            let utility =
+                Utility::named(self.access, server, own_name).filter(|_| self.kind == ListKind::Tools);
             utility.map_or(Err(denial), |utility| utility.decide(permit))
         })
     }

@@ -4,8 +4,8 @@ use serde_json::json;
 use toolyard_policy::{Denial, Permit};
 use toolyard_wire::Json;
 
-use crate::Server;
 use crate::server::Lane;
+use crate::{Access, Door, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Utility {
@@ -18,10 +18,14 @@ pub(crate) enum Utility {
 impl Utility {
     const ALL: [Utility; 4] = [Self::ListResources, Self::ReadResource, Self::ListPrompts, Self::GetPrompt];
 
+    /// Our own agent always gets them.
+    pub(crate) fn are_for(access: &Access, server: &Server) -> bool {
+        server.config().utility_tools || access.door == Door::Agent
+    }
+
     /// Those for which the server declared the capability on this connection.
     pub(crate) fn offered(server: &Server, lane: &Lane) -> Vec<Utility> {
-        let info = server.config().utility_tools.then(|| lane.connection.info()).flatten();
-        let Some(info) = info else { return Vec::new() };
+        let Some(info) = lane.connection.info() else { return Vec::new() };
         let rules = &server.config().rules;
         let is_offered = |utility: &Utility| {
             let (on, capability) = if utility.is_for_prompts() {
@@ -35,8 +39,10 @@ impl Utility {
     }
 
     /// What `own_name` means on this server, unless it has a tool of that name.
-    pub(super) fn named(server: &Server, own_name: &str) -> Option<Utility> {
-        Utility::ALL.into_iter().find(|utility| server.config().utility_tools && utility.name() == own_name)
+    pub(super) fn named(access: &Access, server: &Server, own_name: &str) -> Option<Utility> {
+        Utility::ALL
+            .into_iter()
+            .find(|utility| Utility::are_for(access, server) && utility.name() == own_name)
     }
 
     pub(crate) fn name(self) -> &'static str {

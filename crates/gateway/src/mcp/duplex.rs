@@ -71,7 +71,8 @@ impl Duplex {
     pub fn find(access: &Access, id: u128) -> Result<Arc<Duplex>, SessionError> {
         let found =
             access.tenant.duplexes.0.lock().get(&id).and_then(Weak::upgrade).ok_or(SessionError::Unknown)?;
-        if found.opener.caller.subject == access.caller.subject {
+        let (opener, caller) = (&found.opener.caller, &access.caller);
+        if opener.subject == caller.subject && opener.run == caller.run {
             Ok(found)
         } else {
             Err(SessionError::NotYours)

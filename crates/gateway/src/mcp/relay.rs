@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures_util::future::Either;
 use parking_lot::Mutex;
 use toolyard_upstream::{Listener, Question};
 use toolyard_wire::{
@@ -13,8 +14,10 @@ use toolyard_wire::{
 
 use super::Session;
 use super::questions::Questions;
+use crate::Run;
 use crate::catalog::Target;
 use crate::server::Lane;
+use crate::stand_in::StandIn;
 
 const MOST_MESSAGES: usize = 1024;
 const MOST_BYTES: usize = 1 << 20;
@@ -39,6 +42,8 @@ pub(crate) struct Source {
     pub(crate) target: Target,
     pub(crate) lane: Arc<Lane>,
     pub(crate) asker: Option<Arc<str>>,
+    pub(crate) stand_in: Option<StandIn>,
+    pub(crate) run: Option<Arc<Run>>,
     /// Dangling for a client that has none.
     pub(crate) session: Weak<Session>,
 }
@@ -169,6 +174,9 @@ impl Relay {
         mut params: Object,
         asker: Option<&str>,
     ) -> impl Future<Output = Result<Json, RpcError>> + use<> {
+        if let Some(stand_in) = self.stand_in_for(method, &params) {
+            return Either::Left(Box::pin(stand_in.clone().answer(method.to_owned(), params)));
+        }
         let asked = self.fit(method, &mut params, asker).and_then(|()| {
             let mut asked = self.questions.get_or_init(Arc::default).open(method, params)?;
             match self.revision.era() {
@@ -181,7 +189,12 @@ impl Relay {
             Ok(asked)
         });
         let timeout = self.question_timeout;
-        async move { asked?.answer(timeout).await }
+        Either::Right(async move { asked?.answer(timeout).await })
+    }
+
+    /// Who answers this question in the client's place, if anybody does.
+    pub(crate) fn stand_in_for(&self, method: &str, params: &Object) -> Option<&StandIn> {
+        self.source()?.stand_in.as_ref().filter(|stand_in| stand_in.takes(method, params))
     }
 
     /// Checks that the client can answer this question, and words it for that client.
@@ -252,6 +265,7 @@ impl Listener for Relay {
     fn log(&self, mut params: Object) {
         if let Some(source) = self.source() {
             params.edit_values(|_, value| source.lane.scrub(value));
+            params.edit_values(|_, value| source.run.as_ref()?.scrub(value));
         }
         self.notify(LOG, params);
     }

@@ -31,6 +31,8 @@ pub struct Session {
     opened: SystemTime,
     watcher: Watcher,
     ended: CancellationToken,
+    /// Fires when the run that opened it ends.
+    run_ended: Option<CancellationToken>,
     state: Mutex<Activity>,
 }
 
@@ -67,6 +69,7 @@ impl Session {
             questions,
             watcher: Watcher::new(relay),
             ended: CancellationToken::new(),
+            run_ended: access.run().map(|run| run.end_signal().clone()),
             state: Mutex::new(Activity {
                 last_used: Instant::now(),
                 log_level,
@@ -214,6 +217,10 @@ impl Session {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.is_cancelled()
+    }
+
+    pub(super) fn has_outlived_its_run(&self) -> bool {
+        self.run_ended.as_ref().is_some_and(CancellationToken::is_cancelled)
     }
 
     /// Cancels its requests, ends its streams and closes the connections that were its alone.

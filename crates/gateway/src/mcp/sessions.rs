@@ -183,7 +183,7 @@ impl Sessions {
     pub(crate) fn sweep(&self, tenant: &Arc<Tenant>, idle_limit: Duration) {
         for session in tenant.sessions() {
             session.replays.sweep();
-            if session.idle_for().is_some_and(|idle| idle >= idle_limit) {
+            if session.has_outlived_its_run() || session.idle_for().is_some_and(|idle| idle >= idle_limit) {
                 self.0.lock().remove(&session);
                 expire(tenant, &session);
             }

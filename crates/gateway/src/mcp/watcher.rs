@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -72,6 +73,7 @@ impl Watcher {
                 _ = changes.changed() => {}
                 () = self.woken.notified() => {}
                 () = expiry => {}
+                Some(_) = OptionFuture::from(access.run().map(|run| run.ended())) => return,
                 () = access.tenant.draining.cancelled() => return,
             }
         }

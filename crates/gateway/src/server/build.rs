@@ -39,6 +39,7 @@ impl Server {
             namer,
             pool,
             offers: Mutex::default(),
+            sampling: Default::default(),
         };
         match previous {
             Some(previous) if previous.is_same_as(&server) => previous.clone(),

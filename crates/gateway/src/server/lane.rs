@@ -195,25 +195,7 @@ impl Drop for Subscribed {
 
 impl Ears {
     fn scrub(&self, value: &Json) -> Option<Json> {
-        match value.kind() {
-            Kind::String => {
-                let text = value.as_str()?;
-                let clean = self.redactor.get_or_init(|| Redactor::new(&self.config)).clean(&text);
-                (clean != text).then(|| Json::from(&*clean))
-            }
-            Kind::Object => {
-                let mut object = value.as_object()?;
-                object.edit_values(|_, member| self.scrub(member));
-                object.is_edited().then(|| object.into())
-            }
-            Kind::Array => {
-                let items = value.as_array()?;
-                let clean: Vec<Json> =
-                    items.iter().map(|item| self.scrub(item).unwrap_or_else(|| item.clone())).collect();
-                (clean != items).then(|| Json::array_of(&clean))
-            }
-            _ => None,
-        }
+        scrub(self.redactor.get_or_init(|| Redactor::new(&self.config)), value)
     }
 
     fn sole_session(&self) -> Option<Arc<Session>> {
@@ -273,6 +255,29 @@ impl Observer for Ears {
 /// A short digest that is never zero.
 fn mark(listing: &Listing) -> u64 {
     listing.digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)) | 1
+}
+
+/// `value` without what `redactor` takes for secrets, or `None` if it holds none.
+pub(crate) fn scrub(redactor: &Redactor, value: &Json) -> Option<Json> {
+    match value.kind() {
+        Kind::String | Kind::Number => {
+            let text = value.as_str().unwrap_or_else(|| value.text().into());
+            let clean = redactor.clean(&text);
+            (clean != text).then(|| Json::from(&*clean))
+        }
+        Kind::Object => {
+            let mut object = value.as_object()?;
+            object.edit_values(|_, member| scrub(redactor, member));
+            object.is_edited().then(|| object.into())
+        }
+        Kind::Array => {
+            let items = value.as_array()?;
+            let clean: Vec<Json> =
+                items.iter().map(|item| scrub(redactor, item).unwrap_or_else(|| item.clone())).collect();
+            (clean != items).then(|| Json::array_of(&clean))
+        }
+        _ => None,
+    }
 }
 
 /// Whether `uri` is `subscribed`, or names a part of it.

@@ -18,7 +18,7 @@ use toolyard_policy::ServerId;
 use toolyard_upstream::{ListKind, Listing, ServerInfo, State};
 use toolyard_wire::{ClientCapabilities, Json};
 
-pub(crate) use lane::{Lane, Subscribed};
+pub(crate) use lane::{Lane, Subscribed, scrub};
 pub(crate) use pool::Pool;
 pub use probe::Health;
 pub(crate) use share::Shares;
@@ -27,6 +27,7 @@ pub use trouble::Trouble;
 
 use self::pool::Want;
 use crate::catalog::{Namer, Offers, Utility};
+use crate::stand_in::{SamplingMeter, StandIn};
 use crate::{Access, View};
 
 /// Distinct listings kept in their offered form. More than one is only needed where they vary by caller.
@@ -44,6 +45,7 @@ pub struct Server {
     /// For records: the scheme, host and port of its URL, and its prices as the operator wrote them.
     pub(crate) origin: Option<String>,
     pub(crate) cost_info: Option<Json>,
+    pub(crate) sampling: SamplingMeter,
 }
 
 /// One of a server's lists as one caller's connection gave it.
@@ -132,7 +134,8 @@ impl Server {
             user: state.user_of(&access.caller),
         };
         let config = self.config.connection_for(&input).map_err(Trouble::Credential)?;
-        Ok((pool, Want { access, config, asker: self.asker(access) }))
+        let capabilities = access.client.capabilities.with(StandIn::covers(access, self));
+        Ok((pool, Want { access, config, asker: self.asker(access), capabilities }))
     }
 
     /// This caller's connection, ready for a request.
@@ -149,11 +152,13 @@ impl Server {
 
     /// The list as it was last seen on this caller's connection.
     pub(crate) fn known(&self, access: &Access, kind: ListKind) -> Result<Option<Catalogue>, Trouble> {
-        Ok(self.lane(access)?.and_then(|lane| self.last_seen(&lane, kind)))
+        Ok(self.lane(access)?.and_then(|lane| self.last_seen(access, &lane, kind)))
     }
 
-    fn last_seen(&self, lane: &Lane, kind: ListKind) -> Option<Catalogue> {
-        lane.connection.listed(kind).map(|listing| self.catalogue(lane, kind, &listing))
+    fn last_seen(&self, access: &Access, lane: &Lane, kind: ListKind) -> Option<Catalogue> {
+        lane.connection
+            .listed(kind)
+            .map(|listing| self.catalogue(lane, kind, &listing, Utility::are_for(access, self)))
     }
 
     /// The list as it is now. While the server is slow or briefly away, the last one seen stands in.
@@ -173,7 +178,7 @@ impl Server {
         };
         let lane = self.lane(access)?;
         let standing_in = lane.as_ref().filter(|lane| !is_given_up(lane) && trouble.may_pass());
-        if let Some(catalogue) = standing_in.and_then(|lane| self.last_seen(lane, kind)) {
+        if let Some(catalogue) = standing_in.and_then(|lane| self.last_seen(access, lane, kind)) {
             return Ok(Catalogue { expires: None, ..catalogue });
         }
         if let Ok(pool) = &self.pool {
@@ -194,7 +199,7 @@ impl Server {
             }
             listed => listed?,
         };
-        Ok(self.catalogue(&lane, kind, &listing))
+        Ok(self.catalogue(&lane, kind, &listing, Utility::are_for(access, self)))
     }
 
     async fn fetch_in_time(
@@ -239,14 +244,22 @@ impl Server {
         pool.wake_audience();
     }
 
-    fn catalogue(&self, lane: &Lane, kind: ListKind, listing: &Listing) -> Catalogue {
-        let utilities = if kind == ListKind::Tools { Utility::offered(self, lane) } else { Vec::new() };
+    fn catalogue(&self, lane: &Lane, kind: ListKind, listing: &Listing, with_utilities: bool) -> Catalogue {
+        let utilities =
+            if with_utilities && kind == ListKind::Tools { Utility::offered(self, lane) } else { Vec::new() };
         let mut kept = self.offers.lock();
         match kept.iter().position(|offers| offers.is_of(kind, listing, &utilities)) {
             Some(at) => kept[..=at].rotate_right(1),
             None => {
+                let offers = Offers::new(self, kind, listing, utilities);
+                if !kept.iter().any(|known| known.is_from(kind, listing)) {
+                    offers
+                        .warnings
+                        .iter()
+                        .for_each(|warning| tracing::warn!(server = self.name(), "{warning}"));
+                }
                 kept.truncate(OFFERS_KEPT - 1);
-                kept.insert(0, Arc::new(Offers::new(self, kind, listing, utilities)));
+                kept.insert(0, Arc::new(offers));
             }
         }
         Catalogue { offers: kept[0].clone(), expires: listing.expires }

@@ -113,6 +113,8 @@ pub(crate) struct Want<'a> {
     pub(crate) access: &'a Access,
     pub(crate) config: Arc<ServerConfig>,
     pub(crate) asker: Option<&'a Arc<str>>,
+    /// What its client can answer, or the gateway for it.
+    pub(crate) capabilities: Capabilities,
 }
 
 impl LaneKey {
@@ -274,7 +276,7 @@ impl Pool {
             Isolation::PerKey => Holder::Key(access.identity()),
             Isolation::PerClient => {
                 let session = access.client.legacy_session().map(|session| session.id());
-                Holder::Client(access.identity(), session, access.client.capabilities)
+                Holder::Client(access.identity(), session, want.capabilities)
             }
             _ => Holder::Everyone,
         };
@@ -307,7 +309,7 @@ impl Pool {
         let mut options = self.options(match key.holder {
             Holder::Everyone | Holder::ModernCallers => SHARED,
             Holder::Key(_) => SHARED.with(client.capabilities.without(all_but_roots)),
-            Holder::Client(..) => client.capabilities,
+            Holder::Client(..) => want.capabilities,
         });
         options.exclusive = matches!(key.holder, Holder::Client(..));
         if key.holder == Holder::ModernCallers {
@@ -341,6 +343,7 @@ impl Pool {
         let expired = |key: &LaneKey, lane: &mut Arc<Lane>| {
             let idle = lane.idle_for().is_some_and(|idle| idle >= limit);
             match (&key.holder, lane.sole_session()) {
+                (Holder::Key(identity) | Holder::Client(identity, ..), _) if identity.is_over() => true,
                 (Holder::Client(_, Some(_), _), None) => true,
                 // An HTTP session costs nothing here and holds the client's state, so it lasts as long as theirs.
                 (_, Some(session)) => session.has_ended() || (idle && is_process && !session.is_listening()),

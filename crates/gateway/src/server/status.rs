@@ -78,7 +78,9 @@ impl Server {
             return status;
         };
         let listed = lane.connection.listed(ListKind::Tools).filter(|_| !is_given_up(lane));
-        if let Some(offers) = listed.map(|listing| self.catalogue(lane, ListKind::Tools, &listing).offers) {
+        if let Some(offers) = listed
+            .map(|listing| self.catalogue(lane, ListKind::Tools, &listing, self.config.utility_tools).offers)
+        {
             status.tools = offers
                 .iter()
                 .filter(|tool| tool.utility.is_some() || self.config.rules.offers(&tool.own_name).is_ok())

@@ -24,6 +24,7 @@ use crate::call::Meters;
 use crate::catalog::Links;
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
+use crate::run::Runs;
 use crate::search::Checks;
 use crate::server::{Patience, Pool};
 use crate::{Access, Door, Trouble};
@@ -54,6 +55,8 @@ pub struct Tenant {
     pub(crate) links: Links,
     pub(crate) meters: Meters,
     pub(crate) checks: Checks,
+    pub(crate) runs: Runs,
+    models: toolyard_model::Clients,
 }
 
 impl Tenant {
@@ -86,6 +89,8 @@ impl Tenant {
             links: Links::default(),
             meters: Meters::default(),
             checks: Checks::new(),
+            runs: Runs::default(),
+            models: Default::default(),
         })
     }
 
@@ -124,6 +129,9 @@ impl Tenant {
         self.state.store(Arc::new(state));
         self.version.fetch_add(1, Release);
         self.common.keyring.update(&self.id, &keys);
+        if is_suspended || !keys.is_empty() {
+            self.review_runs(false);
+        }
         if is_suspended {
             self.sessions.end_all();
             self.waiting.sweep(None);
@@ -150,6 +158,13 @@ impl Tenant {
         Ok(tools.iter().filter(|tool| server.config().rules.offers(&tool.own_name).is_ok()).count())
     }
 
+    /// The route of this name, or else the tenant's own endpoint under this name. The error says what to do.
+    pub fn model(&self, name: Option<&str>) -> Result<toolyard_model::Client, String> {
+        let model = self.state().models().find(name);
+        let model = model.map_err(|why| format!("The tenant's model cannot be used: {why}"))?;
+        self.models.get(model).map_err(|error| error.to_string())
+    }
+
     pub fn calls_in_flight(&self) -> usize {
         self.meters.in_flight()
     }
@@ -166,6 +181,7 @@ impl Tenant {
     /// Lets go of whatever has been idle, or has waited, for too long.
     pub(crate) fn sweep(self: &Arc<Tenant>, thoroughly: bool) {
         let (settings, state) = (self.common.settings(), self.state());
+        self.review_runs(false);
         self.sessions.sweep(self, settings.limits.session_idle);
         self.waiting.sweep(Some(Instant::now()));
         state.servers().for_each(|server| server.sweep(settings.limits.private_idle));
@@ -181,6 +197,7 @@ impl Tenant {
         let pools = self.take_pools();
         self.draining.cancel();
         self.edit(|draft| draft.clear());
+        self.review_runs(true);
         self.host.set_max_processes(0);
         close_all(pools, even_shared).await;
         self.sessions.end_all();

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use toolyard_config::{Agent, Naming, Quotas, ToolSearch};
+use toolyard_config::{Agent, Models, Naming, Quotas, RunSettings, ToolSearch};
 use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
 
 use crate::Server;
@@ -90,6 +90,14 @@ impl State {
 
     pub fn agents(&self) -> &[Agent] {
         &self.profile.agents
+    }
+
+    pub fn models(&self) -> &Models {
+        &self.profile.models
+    }
+
+    pub fn runs(&self) -> &RunSettings {
+        &self.profile.runs
     }
 
     pub fn search(&self) -> &ToolSearch {

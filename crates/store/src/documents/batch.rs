@@ -284,7 +284,7 @@ impl<'w> Writer<'w> {
                 "a tenant's id must be 1 to {MAX_ID} bytes long, without NUL"
             )));
         }
-        for table in ["documents", "counts", "changes"] {
+        for table in ["documents", "counts", "changes", "runs", "transcripts"] {
             self.sql.execute(&format!("DELETE FROM {table} WHERE tenant = $1"), params![tenant])?;
         }
         self.added.retain(|[owner, _], _| *owner != tenant);

@@ -82,7 +82,7 @@ impl Client {
     }
 
     /// The server's URL, without its userinfo.
-    pub(crate) fn url(&self) -> &Uri {
+    pub fn url(&self) -> &Uri {
         &self.0.url
     }
 

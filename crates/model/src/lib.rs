@@ -1,0 +1,10 @@
+//! A client for OpenAI-compatible chat endpoints.
+//!
+//! [`Clients::get`] gives the [`Client`] of a configured model, and [`Client::chat`] streams one [`Answer`]. It
+//! tries again after a 429, a 5xx or a broken connection, as long as no text has been passed on.
+
+mod answer;
+mod client;
+
+pub use answer::{Answer, ToolCall};
+pub use client::{Chat, Client, Clients, Error, tool};

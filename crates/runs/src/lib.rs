@@ -1,0 +1,25 @@
+//! Runs: their lifecycle and events, the agent loop and delegation.
+//!
+//! A run is driven either by our own agent or, with a token, by somebody else's. What it may call and what its
+//! calls carry is the gateway's business ([`toolyard_gateway::Run`]); this crate keeps its story, in memory while
+//! it lives and in the store from its creation on. Each live run has one task, which writes its last event.
+
+// Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
+#![recursion_limit = "256"]
+
+mod agent;
+mod control;
+mod create;
+mod error;
+mod events;
+mod forms;
+mod log;
+mod request;
+mod saver;
+mod service;
+mod summary;
+
+pub use create::{Created, Submission};
+pub use error::{Error, ErrorKind};
+pub use events::Frame;
+pub use service::Runs;
