@@ -20,6 +20,7 @@
 mod client;
 mod message;
 mod mock;
+mod model;
 mod routing;
 mod shape;
 mod wait;
@@ -33,6 +34,7 @@ pub use message::{Message, meta};
 pub use mock::{
     Call, Ending, HttpReply, List, Mock, Options, Peer, Process, Received, Reply, Transport, text_result,
 };
+pub use model::{MODEL_KEY, Model};
 pub use serde_json::{Value, json};
 pub use toolyard_wire::{Era, Revision};
 pub use wait::{DEADLINE, Gate, eventually, until, within};

@@ -16,6 +16,11 @@ pub(crate) fn text(text: &str) -> anyhow::Result<()> {
     write(&harmless(text))
 }
 
+/// As [`text`], without ending the line.
+pub(crate) fn piece(text: &str) -> anyhow::Result<()> {
+    emit(format_args!("{}", harmless(text)))
+}
+
 /// As [`text`], on standard error.
 pub(crate) fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", harmless(text));
@@ -29,7 +34,12 @@ pub(crate) fn json(json: &impl Display) -> anyhow::Result<()> {
 }
 
 fn write(line: &str) -> anyhow::Result<()> {
-    writeln!(std::io::stdout(), "{line}").map_err(|cause| match cause.kind() {
+    emit(format_args!("{line}\n"))
+}
+
+fn emit(text: std::fmt::Arguments<'_>) -> anyhow::Result<()> {
+    let mut stdout = std::io::stdout();
+    stdout.write_fmt(text).and_then(|()| stdout.flush()).map_err(|cause| match cause.kind() {
         ErrorKind::BrokenPipe => Closed.into(),
         _ => anyhow::anyhow!("cannot write the output: {cause}"),
     })

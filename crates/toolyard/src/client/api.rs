@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Limited};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -123,6 +124,25 @@ impl Api {
         reply.as_object().ok_or_else(|| self.no_gateway())
     }
 
+    /// As [`Api::post`], with the body's and the reply's own bytes.
+    pub(super) async fn post_raw(&self, path: &str, body: Object) -> anyhow::Result<Object> {
+        let reply = self.exchange(Method::POST, path, body.to_json().into_bytes(), self.usual_time()).await?;
+        reply.as_object().ok_or_else(|| self.no_gateway())
+    }
+
+    /// Opens a stream of events, each of which is JSON.
+    pub(super) async fn events(&self, path: &str) -> anyhow::Result<Events> {
+        let request = Request::get(format!("{}{path}", self.base)).body(Bytes::new())?;
+        let (head, body) =
+            self.client.send(request).await.map_err(|error| unreached(&error, ""))?.into_parts();
+        if !head.status.is_success() {
+            let body = Limited::new(body, LARGEST_REPLY).collect().await.map(|body| body.to_bytes());
+            return Err(self.refusal(head.status, &body.unwrap_or_default()));
+        }
+        let body = body.map_err(anyhow::Error::from).boxed_unsync();
+        Ok(Events { body, decoder: sse::Decoder::new(LARGEST_REPLY) })
+    }
+
     /// The result of one MCP request, which needs no session.
     pub(super) async fn rpc(&self, path: &str, method: &str, params: Object) -> anyhow::Result<Object> {
         let request = Object::new().with("jsonrpc", "2.0").with("id", 1_u64).with("method", method);
@@ -212,6 +232,24 @@ impl Api {
 
     fn no_gateway(&self) -> anyhow::Error {
         anyhow!("{} does not answer as toolyard does; check --url", self.base)
+    }
+}
+
+pub(super) struct Events {
+    body: UnsyncBoxBody<Bytes, anyhow::Error>,
+    decoder: sse::Decoder,
+}
+
+impl Events {
+    pub(super) async fn next(&mut self) -> anyhow::Result<Option<Value>> {
+        loop {
+            if let Some(event) = self.decoder.next_event()? {
+                return Ok(Some(serde_json::from_slice(&event.data).context("an event is not JSON")?));
+            }
+            let Some(frame) = self.body.frame().await else { return Ok(None) };
+            self.decoder
+                .push(&frame.context("the gateway's events broke off")?.into_data().unwrap_or_default());
+        }
     }
 }
 

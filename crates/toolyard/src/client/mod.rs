@@ -4,6 +4,7 @@ mod api;
 mod audit;
 mod input;
 mod key;
+mod run;
 mod server;
 mod status;
 mod tenant;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Tools(With<tools::List>),
     /// Call a tool
     Call(With<tools::Call>),
+    /// Have the gateway's agent do something, and watch it
+    Run(With<run::Options>),
     /// Show, follow or export the audit log
     Audit(With<audit::Options>),
     /// Manage servers
@@ -49,6 +52,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Reload(With { options, target }) => status::reload(&Api::find(target)?, options).await,
         Command::Tools(With { options, target }) => tools::list(&Api::find(target)?, options).await,
         Command::Call(With { options, target }) => tools::call(&Api::find(target)?, options).await,
+        Command::Run(With { options, target }) => run::run(&Api::find(target)?, options).await,
         Command::Audit(With { options, target }) => audit::run(&Api::find(target)?, options).await,
         Command::Server(With { options, target }) => server::run(&Api::find(target)?, options).await,
         Command::Key(With { options, target }) => key::run(&Api::find(target)?, options).await,

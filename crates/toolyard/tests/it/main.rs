@@ -38,6 +38,7 @@ mod reloading;
 mod resources;
 mod rest;
 mod routing_headers;
+mod runs;
 mod rust_sdk;
 mod search;
 mod secrets;
