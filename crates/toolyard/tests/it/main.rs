@@ -24,6 +24,7 @@ mod isolation;
 mod lazy_servers;
 mod limits;
 mod litellm;
+mod management;
 mod managing_commands;
 mod model_friendly;
 mod names;
