@@ -7,6 +7,7 @@
 #![recursion_limit = "256"]
 
 mod admin;
+mod audit;
 mod bundles;
 mod error;
 mod mirror;
@@ -24,11 +25,11 @@ mod view;
 pub mod litellm;
 
 pub use admin::Admin;
+pub use audit::OPERATOR_LEDGER;
 pub use bundles::Assignment;
 pub use error::{Error, ErrorKind, Result};
 pub use notes::{Fields, annotate, new_id, notes};
 pub use object::Object;
-pub use plan::OPERATOR_LEDGER;
 pub use principals::{Edit, Issued, Joining, Secrecy, budget_period};
 pub use reload::{Reloaded, Sources};
 pub use servers::{ServerView, Sight, StoredServer};

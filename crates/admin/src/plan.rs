@@ -8,25 +8,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use toolyard_gateway::{Access, MASTER_KEY_NAME, MASTER_USER};
+use toolyard_gateway::{Access, MASTER_USER};
 use toolyard_policy::{AccessGroup, Principal, Snapshot, TenantId, Toolset};
-use toolyard_store::{Batch, Kind, Record};
-use toolyard_wire::Json;
+use toolyard_store::Batch;
 
+use crate::audit::{Act, OPERATOR_LEDGER, describe_all};
 use crate::mirror::Shelf;
-use crate::notes::{Fields, Stamp, annotate};
+use crate::notes::{Stamp, annotate};
 use crate::object::{ACCESS_GROUP, Address, KINDS, Object, TOOLSET};
 use crate::{Admin, Error, ErrorKind, Result, View};
 
 /// How long an operation waits for its turn, and tries again while other processes get in first.
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_OBJECT_BYTES: usize = 1 << 20;
-/// In one audit record. Deleting a team can delete any number of keys.
-const MOST_DESCRIBED: usize = 100;
-
-/// Holds the records of deleted tenants, which go with no tenant's own. No tenant can have this name.
-pub const OPERATOR_LEDGER: &str = "_operator";
 
 pub(crate) struct Plan<'a> {
     pub(crate) view: &'a View<'a>,
@@ -206,70 +200,12 @@ impl<'a> Plan<'a> {
         if self.tenant == *view.access.tenant().id() {
             batch = batch.quota(tenant, &KINDS[1..], view.state.quotas().stored_objects as u64);
         }
-        self.record(batch, operation, &steps, &shelf).map(Some)
-    }
-
-    fn record(
-        &self,
-        batch: Batch,
-        operation: &'static str,
-        steps: &[(Address, Option<Object>)],
-        shelf: &Shelf,
-    ) -> Result<Batch> {
-        let describe_all = |with_values| {
-            let described = steps.iter().take(MOST_DESCRIBED);
-            let described = described.map(|(at, new)| describe(at, shelf.get(at), new.as_ref(), with_values));
-            Json::of(&json!({"changes": described.collect::<Value>(), "count": steps.len()}))
+        let act = Act {
+            ledger: if self.erases_tenant { OPERATOR_LEDGER } else { tenant },
+            operation,
+            subject: steps.first().map_or(tenant, |(address, _)| &address.id),
+            changes: Some(describe_all(&steps, &shelf, view.settings.audit.max_argument_bytes)),
         };
-        let most = self.view.settings.audit.max_argument_bytes;
-        let changes = Some(describe_all(true)).filter(|changes| changes.as_bytes().len() <= most);
-        let changes = changes.unwrap_or_else(|| describe_all(false));
-
-        let key = self.view.standing()?.key();
-        let hash = key.map_or(MASTER_KEY_NAME.to_owned(), |key| key.id.to_string());
-        let address = self.view.access.caller().address.map(|address| address.to_string());
-        let ledger = if self.erases_tenant { OPERATOR_LEDGER } else { self.tenant.as_str() };
-        let mut record = Record::new(ledger, Kind::Management);
-        record.key_hash = Some(&hash);
-        record.key_alias = key.and_then(|key| key.alias.as_deref());
-        record.user = key.map_or(Some(MASTER_USER), |key| key.user.as_deref());
-        record.team = key.and_then(|key| key.team.as_deref());
-        record.address = address.as_deref();
-        record.tool = Some(operation);
-        record.name = Some(steps.first().map_or(self.tenant.as_str(), |(address, _)| &address.id));
-        record.arguments = Some(&changes);
-        Ok(batch.record(&record))
+        Ok(Some(act.recorded(view.access, view.policy(), |record| batch.record(record))))
     }
-}
-
-/// Which fields changed and, as far as they are stored in clear and are not free-form, to what.
-fn describe(address: &Address, old: Option<&Object>, new: Option<&Object>, with_values: bool) -> Value {
-    let action = match (old, new) {
-        (_, None) => "deleted",
-        (None, _) => "created",
-        _ => "updated",
-    };
-    let mut description = json!({"kind": address.kind, "id": address.id, "action": action});
-    let Some(new) = new else { return description };
-    let (before, after) = (old.map(Object::body).unwrap_or_default(), new.body());
-    let is_told = |name: &&String| {
-        !name.starts_with("created_")
-            && !name.starts_with("updated_")
-            && !["id", "details"].contains(&name.as_str())
-    };
-    let mut fields = Fields::new();
-    for name in
-        after.keys().chain(before.keys()).filter(is_told).filter(|it| before.get(*it) != after.get(*it))
-    {
-        let is_shown = with_values && name != "mcp_info";
-        fields
-            .insert(name.clone(), if is_shown { after.get(name).cloned().into() } else { "changed".into() });
-    }
-    if let (Some(Object::Server(old)), Object::Server(new)) = (old, new) {
-        for name in new.changed_since(old) {
-            fields.entry(name).or_insert_with(|| "changed".into());
-        }
-    }
-    description["fields"] = fields.into();
-    description
 }

@@ -88,6 +88,7 @@ impl Admin {
                 format!("The configuration cannot be used, so the running one stays: {why}"),
             )
         })?;
+        self.note(access, "config.reload", tenant.as_str());
         if !is_operator {
             reloaded.diagnostics.clear();
         }

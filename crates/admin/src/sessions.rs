@@ -42,6 +42,7 @@ impl View<'_> {
         sessions.retain(chosen);
         for shown in &sessions {
             self.access.tenant().end_session(&shown.session).await;
+            self.admin.note(self.access, "session.end", &shown.id);
         }
         Ok(sessions)
     }

@@ -64,6 +64,7 @@ impl Admin {
             )
         })?;
         found.reconnect();
+        self.note(access, "server.reconnect", found.id().as_str());
         Ok(found.status())
     }
 }

@@ -155,7 +155,7 @@ impl Mirror {
         // A tenant whose file is broken goes on with what it had.
         let stays = |id: &TenantId| !is_meant(id) || files.get(id).is_some_and(|file| file.fault.is_some());
         self.file_servers.retain(|id, _| stays(id));
-        self.file_keys.retain(|_, id| stays(id));
+        let earlier: Vec<_> = self.file_keys.extract_if(|_, id| !stays(id)).collect();
         for file in files.values() {
             let rules = file.servers.iter().map(|server| &server.rules);
             let words = rules.flat_map(|rules| [rules.id.as_str(), &rules.name, rules.handle()]);
@@ -163,10 +163,13 @@ impl Mirror {
             for hash in file.keys.iter().flat_map(Principal::key_hashes) {
                 // One tenant's reload takes nothing from another.
                 if only.is_none() || self.rival(&hash, &file.id).is_none() {
-                    self.evict(&hash, &file.id);
+                    self.rival(&hash, &file.id).inspect(|holder| self.evict(&hash, holder));
                     self.file_keys.insert(hash, file.id.clone());
                 }
             }
+        }
+        for (hash, holder) in earlier.iter().filter(|(hash, _)| !self.file_keys.contains_key(hash)) {
+            self.evict(hash, holder);
         }
 
         let open = self.gateway.tenants().into_iter().map(|tenant| tenant.id().clone()).filter(is_meant);
@@ -186,9 +189,9 @@ impl Mirror {
         }
     }
 
-    /// A key stays with the first tenant that claims it, so its holder must let go before a file gives it away.
-    fn evict(&self, hash: &KeyHash, owner: &TenantId) {
-        if let Some(holder) = self.rival(hash, owner).and_then(|holder| self.gateway.tenant(&holder)) {
+    /// A key stays with the first tenant that claims it, so its holder must let go before another can have it.
+    fn evict(&self, hash: &KeyHash, holder: &TenantId) {
+        if let Some(holder) = self.gateway.tenant(holder) {
             holder.edit(|draft| draft.remove_principal(&PrincipalId::Key(*hash)));
         }
     }

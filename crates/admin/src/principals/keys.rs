@@ -57,7 +57,7 @@ impl Admin {
             let old = plan.view.managed(id)?;
             let hash = id.key().ok_or_else(|| missing(id))?;
             let mut new = plan.edited(&old, edit)?;
-            plan.view.standing()?.may_change(&old, &new)?;
+            plan.view.may_change(&old, &new)?;
             let grace = secrecy.grace.filter(|grace| !grace.is_zero());
             let expires = grace.and_then(|grace| plan.stamp.at.checked_add(grace).ok());
             new.previous_key = expires.map(|expires| Box::new(PreviousKey { hash, expires }));

@@ -14,6 +14,7 @@ use toolyard_store::{Payer, Period};
 pub use self::keys::{Issued, Secrecy};
 pub use self::members::Joining;
 use self::rights::Rights;
+use crate::notes::notes;
 use crate::object::Address;
 use crate::plan::Plan;
 use crate::{Admin, Error, Result, View};
@@ -71,12 +72,12 @@ impl Admin {
             Some(PrincipalId::EndUser(_)) => "end_user.delete",
         };
         let delete = |plan: &mut Plan<'_>| {
-            let delete_one = |id| {
-                let principal = plan.view.managed(id)?;
+            let delete_one = |id: &PrincipalId| {
                 // A user or an organization may be all that caps a key.
                 if !matches!(id, PrincipalId::Key(_) | PrincipalId::Team(_)) {
-                    plan.view.require_admin("delete users and organizations")?;
+                    plan.view.require_admin("delete users, organizations and end users")?;
                 }
+                let principal = plan.view.managed(id)?;
                 plan.remove(&principal).map(|()| principal)
             };
             ids.iter().map(delete_one).collect()
@@ -102,7 +103,7 @@ impl Plan<'_> {
         self.view.managed(id)?;
         let old = self.policy.principal(id).cloned().ok_or_else(|| missing(id))?;
         let new = self.edited(&old, edit)?;
-        self.view.standing()?.may_change(&old, &new)?;
+        self.view.may_change(&old, &new)?;
         let saved = self.put_principal(new);
         self.add_missing_users(&old, &saved)?;
         self.remove_keys_of_leavers(&old, &saved)?;
@@ -213,6 +214,20 @@ impl View<'_> {
             return Err(Error::read_only("key", principal.alias.as_deref().unwrap_or_default()));
         }
         Ok(principal)
+    }
+
+    fn may_change(&self, old: &Principal, new: &Principal) -> Result<()> {
+        self.standing()?.may_change(old, new)?;
+        // Spend is counted by period, so even a longer one starts afresh.
+        if old.limits.budget.is_some() && old.limits.budget_period_seconds != new.limits.budget_period_seconds
+        {
+            self.require_admin("change the `budget_duration` of a budget")?;
+        }
+        // Admins name users by it.
+        if notes(&old.details).get("user_email") != notes(&new.details).get("user_email") {
+            self.require_admin("change a `user_email`")?;
+        }
+        Ok(())
     }
 
     fn permitted<'v>(

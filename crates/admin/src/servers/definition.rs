@@ -59,6 +59,9 @@ const CREDENTIALS_OF_AWS: &[&str] = &["aws_access_key_id", "aws_secret_access_ke
 const ADDED: &[&str] =
     &["effective", "is_config", "status", "last_health_check", "health_check_error", "teams"];
 
+/// Matching up the masks in two lists takes quadratic time.
+const MOST_MATCHED: usize = 1000;
+
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Definition(pub(super) Fields);
 
@@ -130,7 +133,21 @@ impl Definition {
         if self.sends_secrets_elsewhere_than(&next) {
             next.refuse_carried_secrets(update, shown)?;
         }
+        next.fold_bearer_token();
         Ok(next)
+    }
+
+    /// It is shown as one of the headers, so replacing those must replace it.
+    fn fold_bearer_token(&mut self) {
+        let Some(value) = self.text("bearer_token").map(|token| format!("Bearer {}", token.trim())) else {
+            return;
+        };
+        if let Value::Object(headers) = self.0.entry("static_headers").or_insert_with(|| Fields::new().into())
+        {
+            headers.retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
+            headers.insert("Authorization".into(), value.into());
+            self.0.shift_remove("bearer_token");
+        }
     }
 
     fn refuse_masks(&self) -> Result<()> {
@@ -160,9 +177,9 @@ impl Definition {
                 carried.push(format!("`credentials.{name}`"));
             }
         }
-        for name in ["static_headers", "env_vars", "bearer_token", "identity_header", "auth"] {
+        for name in ["static_headers", "env_vars", "identity_header", "auth"] {
             let Some(value) = self.0.get(name) else { continue };
-            let is_hidden = shown.get(name).map_or(value.is_object() || name == "bearer_token", has_mask);
+            let is_hidden = shown.get(name).map_or(value.is_object(), has_mask);
             if is_hidden && update.0.get(name) != Some(value) {
                 carried.push(format!("`{name}`"));
             }
@@ -230,7 +247,9 @@ fn unmask(sent: &Value, shown: &Value, stored: &Value) -> Value {
         (Value::Object(members), ..) => {
             members.iter().map(|(name, it)| (name.clone(), unmask(it, &shown[name], &stored[name]))).collect()
         }
-        (Value::Array(items), Value::Array(shown), Value::Array(stored)) if shown.len() == stored.len() => {
+        (Value::Array(items), Value::Array(shown), Value::Array(stored))
+            if shown.len() == stored.len() && items.len().max(shown.len()) <= MOST_MATCHED =>
+        {
             // Masks look alike, so they are matched up in order, and only if none was added or removed.
             let places =
                 |list: &[Value], item: &Value| (0..list.len()).filter(|at| list[*at] == *item).collect();
@@ -239,15 +258,8 @@ fn unmask(sent: &Value, shown: &Value, stored: &Value) -> Value {
                 let pairs = now.iter().zip(&before).filter(|_| now.len() == before.len() && has_mask(item));
                 pairs.into_iter().find(|(now, _)| **now == at).map_or(item, |(_, at)| &stored[*at]).clone()
             };
-            if items.len() > MOST_MATCHED {
-                sent.clone()
-            } else {
-                items.iter().enumerate().map(restore).collect()
-            }
+            items.iter().enumerate().map(restore).collect()
         }
         _ => sent.clone(),
     }
 }
-
-/// Matching the items of two lists takes quadratic time.
-const MOST_MATCHED: usize = 1000;

@@ -48,6 +48,10 @@ impl StoredServer {
             let values = body.get_mut(name).and_then(Value::as_object_mut).into_iter().flatten();
             values.for_each(|(_, value)| *value = MASK.into());
         }
+        body.get_mut("args")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|args| args.fill(MASK.into()));
         body.insert("author".into(), author_name(author).into());
         body.extend(STAMPS.iter().filter_map(|&name| Some((name.to_owned(), stamps.get(name)?.clone()))));
         Ok(StoredServer { definition, author, body })

@@ -151,6 +151,12 @@ impl Meters {
         }
     }
 
+    pub(crate) fn forget(&self, principal: &Principal) {
+        let spent = &mut self.counters.lock().spent;
+        spent.remove(&purse(principal, Timestamp::now()).0);
+        spent.remove(&(principal.id.clone(), 0));
+    }
+
     pub(crate) fn spent(&self, principal: &Principal) -> f64 {
         let (purse, period) = purse(principal, Timestamp::now());
         let counted = self.counters.lock().spent.get(&purse).copied();

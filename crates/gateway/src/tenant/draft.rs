@@ -93,6 +93,10 @@ impl<'a> Draft<'a> {
 
     pub fn remove_principal(&mut self, id: &PrincipalId) -> Option<Arc<Principal>> {
         let principal = self.state.policy.remove_principal(id)?;
+        // A key that comes back is the same key. Anything else is a namesake.
+        if id.key().is_none() {
+            self.tenant.meters.forget(&principal);
+        }
         self.keys.extend(principal.key_hashes());
         Some(principal)
     }

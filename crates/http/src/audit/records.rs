@@ -2,6 +2,8 @@
 
 use http::StatusCode;
 use serde::Serialize;
+use toolyard_admin::OPERATOR_LEDGER;
+use toolyard_policy::Subject;
 use toolyard_store::{Filter, Kind, Paging, StoredRecord};
 use toolyard_wire::{Json, Object};
 
@@ -21,9 +23,20 @@ pub(super) async fn list(request: &Incoming) -> Result<Response, Fault> {
     };
     let limit = query.number("limit", 1..=1000)?.unwrap_or(100);
     let counts = query.parsed("count")?.unwrap_or(true);
+    let ledger = query.text("ledger");
     query.refuse_the_rest()?;
 
-    let reader = Reader::open(request, filter).await?;
+    let mut reader = Reader::open(request, filter).await?;
+    match ledger.as_deref() {
+        None => {}
+        Some("operator") if request.access.caller().subject == Subject::Master => {
+            reader.tenant = OPERATOR_LEDGER
+        }
+        Some(_) => {
+            let message = "The only `ledger` is `operator`, and only the master key may read it".into();
+            return Err(Fault { status: StatusCode::FORBIDDEN, message });
+        }
+    }
     let page = reader.page(paging, limit as usize).await?;
     let total = if counts { Some(reader.count().await?) } else { None };
     let older = (page.more && !matches!(paging, Paging::After(_))).then(|| page.older.to_string());

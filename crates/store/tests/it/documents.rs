@@ -11,6 +11,7 @@ on_both!(
     a_document_comes_back_as_it_was_written,
     a_failed_batch_leaves_nothing,
     an_update_needs_the_current_version,
+    a_batch_can_require_that_its_tenant_is_unchanged,
     names_are_unique_within_a_tenant_ignoring_case,
     one_of_many_concurrent_creates_gets_the_name,
     a_claim_is_unique_across_tenants,
@@ -70,6 +71,19 @@ async fn an_update_needs_the_current_version(site: Site) {
     store.write(delete(second)).await.unwrap();
     store.write(Batch::new().create(first.clone())).await.unwrap();
     assert_eq!(refusal(&store, Batch::new().update(first)).await, ErrorKind::Stale);
+}
+
+async fn a_batch_can_require_that_its_tenant_is_unchanged(site: Site) {
+    let store = site.store().await;
+    let write = async |batch| store.write(batch).await.map_err(|error| error.kind());
+    let guarded = |since| Batch::new().require_unchanged("acme", &["server"], since);
+    let first = write(Batch::new().create(server("acme", "s", "git"))).await.unwrap();
+    let other_kind = Document::new("acme", "note", "n", &0).unwrap();
+    write(Batch::new().create(server("zenith", "s", "git")).create(other_kind)).await.unwrap();
+    let second = write(guarded(first).put(server("acme", "t", "docs"))).await.unwrap();
+    assert_eq!(write(guarded(first)).await, Err(ErrorKind::Stale));
+    write(guarded(second).delete_tenant("acme")).await.unwrap();
+    assert_eq!(write(guarded(second)).await, Err(ErrorKind::Stale));
 }
 
 async fn names_are_unique_within_a_tenant_ignoring_case(site: Site) {
