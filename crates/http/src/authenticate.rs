@@ -108,12 +108,14 @@ fn bearer(value: &str) -> Option<&str> {
 /// Whatever a server's settings say, no header that holds one of our keys can be forwarded to it.
 fn remove_keys(app: &App, headers: &mut HeaderMap, presented: Option<&str>) {
     let holds_key = |name: &HeaderName, value: &HeaderValue| {
-        let Some(token) = value.to_str().ok().and_then(|value| value.rsplit(' ').next()) else {
-            return false;
+        let value = value.as_bytes();
+        let token = &value[memchr::memrchr(b' ', value).map_or(0, |space| space + 1)..];
+        let may_be_one = || {
+            token.starts_with(b"sk-") || name == header::AUTHORIZATION || name.as_str().starts_with("x-mcp-")
         };
-        let may_be_one =
-            token.starts_with("sk-") || name == header::AUTHORIZATION || name.as_str().starts_with("x-mcp-");
-        presented == Some(token) || (may_be_one && app.gateway().holder(&KeyHash::of(token)).is_some())
+        let is_known = |token| app.gateway().holder(&KeyHash::of(token)).is_some();
+        presented.is_some_and(|key| key.as_bytes() == token)
+            || (may_be_one() && std::str::from_utf8(token).is_ok_and(is_known))
     };
     while let Some((name, _)) =
         headers.iter().find(|(name, value)| *name == LITELLM_KEY || holds_key(name, value))

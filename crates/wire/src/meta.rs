@@ -15,7 +15,7 @@ pub const PER_HOP: [&str; 4] = [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITI
 
 /// One key of the `_meta` in `holder`.
 pub fn get(holder: &Object, key: &str) -> Option<Json> {
-    holder.object("_meta")?.present(key).cloned()
+    holder.get("_meta")?.member(key).filter(|value| !value.is_null())
 }
 
 /// Edits the `_meta` in `holder`, which is created when needed and removed when the edit empties it.

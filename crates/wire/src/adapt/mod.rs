@@ -17,7 +17,9 @@ use crate::{Json, Object};
 
 /// Many encoders write an absent member as `null`, which strict readers refuse.
 fn drop_nulls(object: &mut Object, optional: &[&str]) {
-    object.retain(|key, value| !value.is_null() || !optional.contains(&key));
+    if object.has_null() {
+        object.retain(|key, value| !value.is_null() || !optional.contains(&key));
+    }
 }
 
 /// Edits each object in the array `holder[key]`. The array keeps its bytes unless one of them changes.

@@ -136,12 +136,12 @@ impl Json {
 
     /// Opens one level of an array.
     pub fn as_array(&self) -> Option<Vec<Json>> {
-        (self.kind() == Kind::Array).then(|| self.children().collect())
+        (self.kind() == Kind::Array).then(|| scan::children(&self.0).map(|span| self.part(span)).collect())
     }
 
     /// One member of an object. Open it with [`Json::as_object`] to read several.
     pub fn member(&self, key: &str) -> Option<Json> {
-        self.as_object()?.get(key).cloned()
+        Object::find(self, key)
     }
 
     /// A copy that no longer keeps the whole message it came from in memory.
@@ -153,9 +153,8 @@ impl Json {
         scan::children(&self.0).nth(most).is_some()
     }
 
-    /// An array's items, or an object's keys and values in turn.
-    fn children(&self) -> impl Iterator<Item = Json> {
-        scan::children(&self.0).map(|span| Json(self.0.slice(span)))
+    fn part(&self, span: std::ops::Range<usize>) -> Json {
+        Json(self.0.slice(span))
     }
 }
 
@@ -230,6 +229,11 @@ impl fmt::Display for Kind {
 }
 
 pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
+    if scan::plain_run(text.as_bytes()) == text.len() {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        return out.push(b'"');
+    }
     // Writing a string to a vector cannot fail.
     let _ = serde_json::to_writer(out, text);
 }

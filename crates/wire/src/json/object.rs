@@ -3,8 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 
-use super::{Json, write_string};
+use bytes::Bytes;
+
+use super::{Json, Kind, scan, write_string};
 
 /// An object's members in their order, each value still raw.
 ///
@@ -13,13 +16,17 @@ use super::{Json, write_string};
 #[derive(Clone, Default)]
 pub struct Object {
     members: Vec<(Key, Json)>,
-    /// The text that this came from, for as long as nothing has been changed.
-    source: Option<Json>,
+    /// The text that this was opened from, which most keys point into.
+    source: Bytes,
+    /// Nothing has been changed, so `source` is still this object.
+    intact: bool,
 }
 
 #[derive(Clone)]
 enum Key {
-    Read(Json),
+    /// The place of a name without escapes in the object's source, inside its quotes.
+    Plain(Range<usize>),
+    Quoted(Json),
     Ours(&'static str),
 }
 
@@ -29,16 +36,21 @@ impl Object {
     }
 
     pub(super) fn open(source: &Json) -> Object {
-        let mut children = source.children();
-        let mut members = Vec::with_capacity(4);
-        while let (Some(key), Some(value)) = (children.next(), children.next()) {
-            members.push((Key::Read(key), value));
-        }
-        Object { members, source: Some(source.clone()) }
+        let mut members = Vec::with_capacity(6);
+        members.extend(places(source).map(|(key, value)| (key, source.part(value))));
+        Object { members, source: source.0.clone(), intact: true }
+    }
+
+    /// One member, without opening the object.
+    pub(super) fn find(source: &Json, name: &str) -> Option<Json> {
+        let matching = (source.kind() == Kind::Object)
+            .then(|| places(source))?
+            .filter(|(key, _)| key.is(name, &source.0));
+        matching.last().map(|(_, value)| source.part(value))
     }
 
     pub fn get(&self, key: &str) -> Option<&Json> {
-        self.members.iter().rev().find(|(own, _)| own.is(key)).map(|(_, value)| value)
+        self.members.iter().rev().find(|(own, _)| own.is(key, &self.source)).map(|(_, value)| value)
     }
 
     /// Like [`Object::get`], but takes `null` for absence, as many peers mean it.
@@ -65,7 +77,7 @@ impl Object {
 
     /// [`Object::set`] for a key that is only known at run time.
     pub fn insert(&mut self, key: &str, value: impl Into<Json>) {
-        self.put(key, value.into(), || Key::Read(key.into()));
+        self.put(key, value.into(), || Key::Quoted(key.into()));
     }
 
     #[must_use]
@@ -76,31 +88,31 @@ impl Object {
 
     pub fn remove(&mut self, key: &str) -> Option<Json> {
         let value = self.get(key)?.clone();
-        self.members.retain(|(own, _)| !own.is(key));
-        self.source = None;
+        self.members.retain(|(own, _)| !own.is(key, &self.source));
+        self.intact = false;
         Some(value)
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &Json) -> bool) {
         let before = self.members.len();
-        self.members.retain(|(key, value)| keep(&key.name(), value));
+        self.members.retain(|(key, value)| keep(&key.name(&self.source), value));
         if self.members.len() != before {
-            self.source = None;
+            self.intact = false;
         }
     }
 
     /// Offers each value to `edit`, and replaces those for which it returns a new one.
     pub fn edit_values(&mut self, mut edit: impl FnMut(&str, &Json) -> Option<Json>) {
         for (key, value) in &mut self.members {
-            if let Some(edited) = edit(&key.name(), value).filter(|edited| edited != value) {
+            if let Some(edited) = edit(&key.name(&self.source), value).filter(|edited| edited != value) {
                 *value = edited;
-                self.source = None;
+                self.intact = false;
             }
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
-        self.members.iter().map(|(key, value)| (key.name(), value))
+        self.members.iter().map(|(key, value)| (key.name(&self.source), value))
     }
 
     pub fn len(&self) -> usize {
@@ -111,35 +123,43 @@ impl Object {
         self.members.is_empty()
     }
 
+    pub(crate) fn has_null(&self) -> bool {
+        self.members.iter().any(|(_, value)| value.is_null())
+    }
+
     /// A key that occurs twice, however it is escaped.
     pub fn duplicate_key(&self) -> Option<Cow<'_, str>> {
         const WORTH_HASHING: usize = 12;
-        let mut names = self.members.iter().map(|(key, _)| key.name());
-        if self.members.len() >= WORTH_HASHING {
+        let keys = || self.members.iter().map(|(key, _)| key);
+        let repeated = if self.members.len() >= WORTH_HASHING {
             let mut seen = HashSet::new();
-            return names.find(|name| !seen.insert(name.clone()));
-        }
-        let repeats = |at: usize, name: &str| self.members[..at].iter().any(|(key, _)| key.is(name));
-        names.enumerate().find(|(at, name)| repeats(*at, name)).map(|(_, name)| name)
+            keys().find(|key| !seen.insert(key.bytes(&self.source)))
+        } else {
+            let repeats =
+                |at: usize, name: &[u8]| keys().take(at).any(|other| *other.bytes(&self.source) == *name);
+            keys().enumerate().find(|(at, key)| repeats(*at, &key.bytes(&self.source))).map(|(_, key)| key)
+        };
+        repeated.map(|key| key.name(&self.source))
     }
 
     /// False for as long as the object still is the text that it was opened from.
     pub fn is_edited(&self) -> bool {
-        self.source.is_none()
+        !self.intact
     }
 
     /// The original text if nothing was changed, and otherwise the members joined again.
     pub fn to_json(&self) -> Json {
-        self.source.clone().unwrap_or_else(|| {
-            let mut text = Vec::with_capacity(self.size_hint());
-            self.write_to(&mut text);
-            Json(text.into())
-        })
+        if self.intact {
+            return Json(self.source.clone());
+        }
+        let mut text = Vec::with_capacity(self.size_hint());
+        self.write_to(&mut text);
+        Json(text.into())
     }
 
     pub(crate) fn write_to(&self, out: &mut Vec<u8>) {
-        if let Some(source) = &self.source {
-            return out.extend_from_slice(source.as_bytes());
+        if self.intact {
+            return out.extend_from_slice(&self.source);
         }
         out.push(b'{');
         for (index, (key, value)) in self.members.iter().enumerate() {
@@ -147,7 +167,8 @@ impl Object {
                 out.push(b',');
             }
             match key {
-                Key::Read(quoted) => out.extend_from_slice(quoted.as_bytes()),
+                Key::Plain(name) => out.extend_from_slice(&self.source[name.start - 1..name.end + 1]),
+                Key::Quoted(quoted) => out.extend_from_slice(quoted.as_bytes()),
                 Key::Ours(name) => write_string(out, name),
             }
             out.push(b':');
@@ -159,7 +180,8 @@ impl Object {
     /// About how many bytes the object takes as text.
     pub fn size_hint(&self) -> usize {
         let size = |(key, value): &(Key, Json)| match key {
-            Key::Read(quoted) => quoted.0.len() + value.0.len() + 2,
+            Key::Plain(name) => name.len() + value.0.len() + 4,
+            Key::Quoted(quoted) => quoted.0.len() + value.0.len() + 2,
             Key::Ours(name) => name.len() + value.0.len() + 4,
         };
         self.members.iter().map(size).sum::<usize>() + 2
@@ -167,37 +189,54 @@ impl Object {
 
     fn put(&mut self, name: &str, value: Json, new_key: impl FnOnce() -> Key) {
         let mut found = false;
-        for (_, own) in self.members.iter_mut().filter(|(key, _)| key.is(name)) {
+        for (_, own) in self.members.iter_mut().filter(|(key, _)| key.is(name, &self.source)) {
             found = true;
             if *own != value {
                 *own = value.clone();
-                self.source = None;
+                self.intact = false;
             }
         }
         if !found {
             self.members.push((new_key(), value));
-            self.source = None;
+            self.intact = false;
         }
     }
 }
 
+/// Each key of a checked object, with the place of its value.
+fn places(source: &Json) -> impl Iterator<Item = (Key, Range<usize>)> {
+    let mut children = scan::children(&source.0);
+    std::iter::from_fn(move || {
+        let (quoted, value) = (children.next()?, children.next()?);
+        let name = quoted.start + 1..quoted.end - 1;
+        let is_plain = scan::plain_run(&source.0[name.start..]) == name.len();
+        Some((if is_plain { Key::Plain(name) } else { Key::Quoted(source.part(quoted)) }, value))
+    })
+}
+
 impl Key {
-    fn is(&self, name: &str) -> bool {
+    #[inline]
+    fn is(&self, name: &str, source: &[u8]) -> bool {
         match self {
+            Key::Plain(own) => own.len() == name.len() && source[own.clone()] == *name.as_bytes(),
             Key::Ours(own) => *own == name,
-            Key::Read(quoted) => {
-                let inner = &quoted.0[1..quoted.0.len() - 1];
-                // An escape only ever makes a key's text longer than its name.
-                inner.len() >= name.len()
-                    && if inner.contains(&b'\\') { self.name() == name } else { inner == name.as_bytes() }
-            }
+            Key::Quoted(_) => self.name(source) == name,
         }
     }
 
-    fn name(&self) -> Cow<'_, str> {
+    #[inline]
+    fn bytes<'a>(&'a self, source: &'a [u8]) -> Cow<'a, [u8]> {
         match self {
+            Key::Plain(name) => Cow::Borrowed(&source[name.clone()]),
+            _ => Cow::Owned(self.name(source).into_owned().into_bytes()),
+        }
+    }
+
+    fn name<'a>(&'a self, source: &'a [u8]) -> Cow<'a, str> {
+        match self {
+            Key::Plain(name) => Cow::Borrowed(std::str::from_utf8(&source[name.clone()]).unwrap_or_default()),
             Key::Ours(name) => Cow::Borrowed(name),
-            Key::Read(quoted) => quoted.as_str().unwrap_or_else(|| Cow::Borrowed(quoted.text())),
+            Key::Quoted(quoted) => quoted.as_str().unwrap_or_else(|| Cow::Borrowed(quoted.text())),
         }
     }
 }

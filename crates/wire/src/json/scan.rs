@@ -164,10 +164,10 @@ fn is_space(byte: u8) -> bool {
 }
 
 /// How many bytes come before the first quote, backslash or control character.
-fn plain_run(text: &[u8]) -> usize {
+pub(super) fn plain_run(text: &[u8]) -> usize {
     const BLOCK: usize = 32;
     let special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < 0x20);
-    if let Some(near) = text.iter().take(BLOCK).position(|&byte| special(byte)) {
+    if let Some(near) = special_nearby(text) {
         return near;
     }
     // No early exit inside a block, which lets the compiler use vector instructions.
@@ -175,6 +175,20 @@ fn plain_run(text: &[u8]) -> usize {
     let plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, &byte| any | special(byte));
     let skipped = blocks.iter().take_while(plain).count() * BLOCK;
     skipped + text[skipped..].iter().take_while(|&&byte| !special(byte)).count()
+}
+
+/// Most strings are short, so their first bytes are searched eight at a time, with no set-up.
+#[inline]
+fn special_nearby(text: &[u8]) -> Option<usize> {
+    const WORDS: usize = 8;
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // Marks the top bit of the lowest byte that is below `limit`, and perhaps of some above that one.
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    text.as_chunks::<8>().0.iter().take(WORDS).enumerate().find_map(|(index, word)| {
+        let word = u64::from_le_bytes(*word);
+        let found = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, 0x20);
+        (found != 0).then(|| index * 8 + found.trailing_zeros() as usize / 8)
+    })
 }
 
 /// The places of the values directly inside a checked array or object, an object's keys included.
@@ -210,6 +224,9 @@ fn end_of_value(text: &[u8], mut at: usize) -> usize {
 
 fn end_of_string(text: &[u8], opening: usize) -> usize {
     let mut at = opening + 1;
+    if let Some(near) = special_nearby(&text[at..]).filter(|near| text[at + near] == b'"') {
+        return at + near + 1;
+    }
     while let Some(offset) = memchr::memchr(b'"', &text[at..]) {
         let backslashes = text[..at + offset].iter().rev().take_while(|&&byte| byte == b'\\').count();
         at += offset + 1;

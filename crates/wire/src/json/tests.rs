@@ -70,3 +70,15 @@ fn duplicates_are_found_behind_escapes_and_in_wide_objects() {
     assert_eq!(duplicate(format!(r#"{{{wide}"k7":1}}"#)).as_deref(), Some("k7"));
     assert_eq!(duplicate(format!(r#"{{{wide}"other":1}}"#)), None);
 }
+
+#[test]
+fn a_special_byte_is_found_at_any_place_in_a_string() {
+    for special in [b'"', b'\\', 0x00, 0x1f] {
+        for filler in [b' ', b'!', b'#', b']', 0x7f, 0x80, 0xa2, 0xff] {
+            for at in 0..140 {
+                let text = [vec![filler; at], vec![special], vec![filler; 140 - at]].concat();
+                assert_eq!(super::scan::plain_run(&text), at, "{special} after {at} of {filler}");
+            }
+        }
+    }
+}
