@@ -8,11 +8,8 @@ mcp_servers:
   everything:
     command: npx
     args: [-y, "@modelcontextprotocol/server-everything"]
-    # A server inherits little of your environment. npx needs this one on networks with their own certificates.
-    env: {NODE_EXTRA_CA_CERTS: "${NODE_EXTRA_CA_CERTS:-}"}
 
   # Reads and writes files under the folders that follow the package's name: try files-list_directory.
   files:
     command: npx
     args: [-y, "@modelcontextprotocol/server-filesystem", examples]
-    env: {NODE_EXTRA_CA_CERTS: "${NODE_EXTRA_CA_CERTS:-}"}

@@ -13,6 +13,8 @@ use super::{SpawnError, program_name};
 use crate::config::StdioConfig;
 
 const INHERITED: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"];
+/// Files of trusted certificates. They hold no secret, and without them `npx` and `uvx` hang on many a company's network.
+const CERTIFICATES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What a private home holds.
@@ -98,7 +100,9 @@ pub(super) fn has_script_extension(file: &Path) -> bool {
 }
 
 fn is_inherited(name: &OsStr) -> bool {
-    name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("XDG_"))
+    name.to_str().is_some_and(|name| {
+        INHERITED.contains(&name) || CERTIFICATES.contains(&name) || name.starts_with("XDG_")
+    })
 }
 
 /// Creates a private home and points the environment at it.
