@@ -86,7 +86,9 @@ impl Message {
             return Err(invalid(id.as_ref(), format_args!("duplicate key `{key:.100}` in the message")));
         }
         let id = envelope.get("id").and_then(RequestId::from_json);
-        match envelope.present("method") {
+        // Some servers echo the request's method in their response.
+        let is_response = id.is_some() && envelope.present("result").or(envelope.present("error")).is_some();
+        match envelope.present("method").filter(|_| !is_response) {
             Some(method) => read_call(&envelope, method, id),
             None => read_response(&envelope, id).map(Message::Response),
         }

@@ -60,9 +60,9 @@ impl Reply {
     fn offer_uris(&mut self, access: &Access, server: &Server, kind: CallKind, asked_by_spare_uri: bool) {
         let relink = |holder: &mut Object| {
             let Some(uri) = holder.str("uri").map(String::from) else { return };
-            access.tenant.links.remember(access, &uri, server);
-            if let Some(offered) = offered_uri(access, server, &uri) {
-                holder.set("uri", offered);
+            match offered_uri(access, server, &uri) {
+                Some(offered) => holder.set("uri", offered),
+                None => access.tenant.links.remember(access, &uri, server),
             }
         };
         let relink_block = |block: &mut Object| match block.str("type").as_deref() {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use toolyard_policy::{Denial, Permit};
+use toolyard_policy::{Denial, Permit, Standing};
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Object};
 
 use super::offers::{move_page, names_are_uris};
-use super::{Offer, Offers, decide_listed, offered_uri, rank, reachable};
+use super::{Offer, Offers, decide_listed, offered_uri, reachable};
 use crate::server::{Catalogue, Patience};
 use crate::{Access, Server, Trouble, View};
 
@@ -24,7 +24,7 @@ pub struct Listed {
 struct Part {
     server: Arc<Server>,
     catalogue: Result<Catalogue, Trouble>,
-    /// Indexes of the granted offers, each with whether it lost its name to another server.
+    /// Indexes of the granted offers, each with whether it goes under its spare name.
     shown: Vec<(usize, bool)>,
 }
 
@@ -69,7 +69,7 @@ pub async fn list(access: &Arc<Access>, kind: ListKind) -> Result<Listed, Denial
     });
     let mut parts: Vec<Part> = parts.collect();
     if parts.len() > 1 {
-        settle_collisions(&mut parts);
+        settle_collisions(access, &standing, kind, &mut parts);
     }
     Ok(Listed { access: access.clone(), kind, parts })
 }
@@ -89,15 +89,39 @@ fn only_pages_are_granted(access: &Access, server: &Server) -> bool {
         .is_ok_and(|standing| standing.server(server.id()).is_ok_and(|permit| permit.resources().is_err()))
 }
 
-fn settle_collisions(parts: &mut [Part]) {
-    let mut ranked: Vec<_> =
-        parts.iter_mut().map(|part| (&part.server, &part.catalogue, &mut part.shown)).collect();
-    ranked.sort_by(|(a, ..), (b, ..)| rank(a).cmp(&rank(b)));
-    let mut taken = HashMap::new();
-    for (_, catalogue, shown) in ranked {
-        let Ok(catalogue) = catalogue else { continue };
-        for (index, displaced) in shown {
-            *displaced = taken.insert(&catalogue.offers.at(*index).name, ()).is_some();
+/// What two servers both offer goes under its spare name on both, and so does what looks like a spare name.
+fn settle_collisions(access: &Access, standing: &Standing<'_>, kind: ListKind, parts: &mut [Part]) {
+    // A server that is away keeps its claims, so that names do not come and go with it.
+    let away = parts.iter().filter(|part| part.catalogue.is_err()).filter_map(|Part { server, .. }| {
+        Some((server.clone(), standing.server(server.id()).ok()?, server.known(access, kind).ok()??.offers))
+    });
+    let away: Vec<_> = away.collect();
+    let mut present: Vec<_> = (parts.iter_mut())
+        .filter_map(|part| Some((&part.server, &*part.catalogue.as_ref().ok()?.offers, &mut part.shown)))
+        .collect();
+
+    let mut claims: HashMap<&str, usize> = HashMap::new();
+    let shown = present.iter().flat_map(|(server, offers, shown)| {
+        let (server, offers): (&Arc<Server>, &Offers) = (*server, *offers);
+        shown.iter().map(move |(at, _)| (server, offers.at(*at)))
+    });
+    let kept = away.iter().flat_map(|(server, permit, offers)| {
+        let granted =
+            offers.iter().filter(move |offer| decide_listed(access, permit, server, kind, offer).is_ok());
+        granted.map(move |offer| (server, offer))
+    });
+    for (server, offer) in shown.chain(kept) {
+        *claims.entry(&offer.name).or_default() += 1;
+        if server.namer.has_chosen_prefix() && offer.spare_name != offer.name {
+            *claims.entry(&offer.spare_name).or_default() += 1;
+        }
+    }
+    for (server, offers, shown) in &mut present {
+        for (at, displaced) in shown.iter_mut() {
+            let name = &*offers.at(*at).name;
+            // Some clients refuse a whole list, other servers' entries too, over one URI without a scheme.
+            let is_unusable = || !name.contains(':') || access.tenant.links.is_anothers(access, name, server);
+            *displaced = claims[name] > 1 || (kind == ListKind::Resources && is_unusable());
         }
     }
 }

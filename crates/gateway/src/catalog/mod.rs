@@ -14,6 +14,7 @@ mod utility;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use toolyard_policy::{Denial, Permit};
 use toolyard_upstream::ListKind;
@@ -73,7 +74,7 @@ fn decide_listed(
     }
 }
 
-/// Of two servers that offer one name or URI, the lower rank keeps it.
+/// Of two servers that list one URI, the lower rank is read when a client asks for it unchanged.
 fn rank(server: &Server) -> impl Ord + '_ {
     (Reverse(server.namer.prefix().len()), server.handle(), server.id())
 }
@@ -84,4 +85,20 @@ pub(crate) fn reachable(access: &Access) -> Result<Vec<Arc<Server>>, Denial> {
     let standing = access.standing(state.policy())?;
     let servers = standing.servers().into_iter().filter_map(|permit| state.server_by_id(&permit.rules().id));
     Ok(servers.filter(|server| server.config().enabled).cloned().collect())
+}
+
+/// Waits for `asking`, unless the servers that have answered already settle the matter: a call must not wait for
+/// a slow server that it turns out not to need. The others still get a moment, in case they have a claim too.
+async fn unless_found<A, T>(
+    asking: impl Future<Output = A>,
+    mut found: impl FnMut() -> Option<T>,
+) -> Result<A, T> {
+    const MOMENT: Duration = Duration::from_millis(250);
+    let mut asking = std::pin::pin!(asking);
+    loop {
+        match tokio::time::timeout(MOMENT, &mut asking).await {
+            Ok(answers) => return Ok(answers),
+            Err(_) => found().map_or(Ok(()), Err)?,
+        }
+    }
 }

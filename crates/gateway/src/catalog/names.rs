@@ -46,14 +46,19 @@ impl Namer {
         &self.prefix
     }
 
-    /// The name that a tool or prompt gets, unless another has a better claim to it.
+    /// Whether spare names are plain ones, which another server could give as well.
+    pub(crate) fn has_chosen_prefix(&self) -> bool {
+        self.prefix != self.default_prefix
+    }
+
+    /// The name that a tool or prompt gets, unless another claims it too.
     pub(crate) fn name(&self, own: &str) -> String {
         self.compose(&self.prefix, own)
     }
 
     /// A name that nothing else will claim.
     pub(crate) fn spare_name(&self, own: &str) -> String {
-        if self.prefix != self.default_prefix && plain(own, self.hermes) == own {
+        if self.has_chosen_prefix() && plain(own, self.hermes) == own {
             return self.compose(&self.default_prefix, own);
         }
         let name = format!("{}{}", self.default_prefix, plain(own, self.hermes));
@@ -106,7 +111,7 @@ impl Namer {
         (!self.hermes || !own.contains('_')).then_some(own)
     }
 
-    /// The URI under which a resource is offered when another server has a better claim to its own.
+    /// The URI under which a resource is offered when another server claims its own too.
     pub(crate) fn spare_uri(&self, own: &str) -> String {
         match own.strip_prefix("ui://") {
             // Hosts know an app's page by its scheme.

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use toolyard_policy::{Denial, Permit, Scope};
 use toolyard_upstream::ListKind;
 
-use super::{Offer, Offers, Utility, decide, decide_listed, rank, reachable};
+use super::{Offer, Offers, Utility, decide, decide_listed, reachable, unless_found};
 use crate::call::{CallError, Failure};
-use crate::server::Patience;
+use crate::server::{Catalogue, Patience};
 use crate::{Access, Door, Server, Trouble, View};
 
 /// Where a call is going.
@@ -75,29 +75,14 @@ pub(crate) async fn resolve_name(
 ) -> Result<Target, CallError> {
     let mut search = Search { access, kind, name, miss: None };
     let (candidates, prefixed) = search.candidates()?;
-    let mut recheck = Vec::new();
-    for (at, server) in candidates.iter().enumerate() {
-        let known = match server.known(access, kind) {
-            Ok(known) => known,
-            Err(trouble) => {
-                search.note_trouble(server, trouble);
-                continue;
-            }
-        };
-        let found = match known {
-            Some(known) => search.look_in(server, known.offers),
-            None => Box::pin(search.ask(server, at + 1 == candidates.len())).await,
-        };
-        match found {
-            Some(target) => return Ok(target),
-            None => recheck.push(server),
-        }
+    match search.among_known(&candidates) {
+        Some(found) => found,
+        None => Box::pin(search.look_further(&candidates, prefixed)).await,
     }
-    Box::pin(search.look_further(recheck, prefixed)).await
 }
 
 impl Search<'_> {
-    /// The granted servers whose prefix fits, the best claim first, and whether any server's prefix fits at all.
+    /// The granted servers whose prefix fits, and whether any server's prefix fits at all.
     fn candidates(&mut self) -> Result<(Vec<Arc<Server>>, bool), CallError> {
         let state = self.access.tenant.state();
         let standing = self.access.standing(state.policy()).map_err(Failure::Caller)?;
@@ -108,7 +93,7 @@ impl Search<'_> {
             _ => state.servers_fitting(self.name).cloned().collect(),
         };
         if servers.len() > 1 {
-            servers.sort_by(|a, b| rank(a).cmp(&rank(b)));
+            servers.sort_by(|a, b| (a.handle(), a.id()).cmp(&(b.handle(), b.id())));
             servers.dedup_by(|a, b| Arc::ptr_eq(a, b));
         }
         let prefixed = servers.iter().any(|server| !server.namer.prefix().is_empty());
@@ -168,24 +153,49 @@ impl Search<'_> {
         Some(target)
     }
 
-    async fn ask(&mut self, server: &Arc<Server>, is_last: bool) -> Option<Target> {
-        let patience = if is_last { Patience::Full } else { Patience::Bounded };
-        match server.current(self.access, self.kind, patience).await {
-            Ok(catalogue) => self.look_in(server, catalogue.offers),
-            Err(trouble) => {
-                self.note_trouble(server, trouble);
-                None
-            }
-        }
+    fn among_known(&mut self, candidates: &[Arc<Server>]) -> Option<Result<Target, CallError>> {
+        let (access, kind) = (self.access, self.kind);
+        self.choose(
+            candidates.iter().filter_map(|server| Some((server, server.known(access, kind).transpose()?))),
+        )
     }
 
-    async fn look_further(mut self, recheck: Vec<&Arc<Server>>, prefixed: bool) -> Result<Target, CallError> {
-        for (at, server) in recheck.iter().enumerate() {
-            if self.miss.is_none()
-                && let Some(target) = self.ask(server, at + 1 == recheck.len()).await
-            {
-                return Ok(target);
-            }
+    /// A name that two servers give means neither, so that it never moves from one's tool to the other's.
+    fn choose<'s>(
+        &mut self,
+        catalogues: impl Iterator<Item = (&'s Arc<Server>, Result<Catalogue, Trouble>)>,
+    ) -> Option<Result<Target, CallError>> {
+        let name = self.name;
+        let mut found = catalogues.filter_map(|(server, catalogue)| {
+            let offers = catalogue.map_err(|trouble| self.note_trouble(server, trouble)).ok()?.offers;
+            self.look_in(server, offers)
+        });
+        let first = found.next()?;
+        let Some(second) = found.next() else { return Some(Ok(first)) };
+        let all: Vec<Target> = [first, second].into_iter().chain(found).collect();
+        let by_spare_name =
+            all.iter().find(|target| target.offer().is_some_and(|offer| *offer.spare_name == *name));
+        Some(by_spare_name.cloned().ok_or_else(|| {
+            let names =
+                all.iter().filter_map(Target::offer).take(10).map(|offer| offer.spare_name.to_string());
+            Failure::Ambiguous(names.collect()).into()
+        }))
+    }
+
+    async fn look_further(mut self, candidates: &[Arc<Server>], prefixed: bool) -> Result<Target, CallError> {
+        let (access, kind) = (self.access, self.kind);
+        // After a refusal, no server is asked again for a list that it has given.
+        let is_worth_asking = |server: &&Arc<Server>| {
+            server.known(access, kind).is_ok_and(|known| known.is_none() || self.miss.is_none())
+        };
+        let asked: Vec<_> = candidates.iter().filter(is_worth_asking).collect();
+        let asking = join_all(asked.iter().map(|server| server.current(access, kind, Patience::Full)));
+        let found = match unless_found(asking, || self.among_known(candidates)).await {
+            Ok(catalogues) => self.choose(asked.iter().copied().zip(catalogues)),
+            Err(found) => Some(found),
+        };
+        if let Some(found) = found {
+            return found;
         }
         if !self.takes_own_names()
             && let Some(target) = self.by_own_name(!prefixed).await?

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use toolyard_policy::ServerId;
 use toolyard_upstream::ListKind::{self, ResourceTemplates, Resources, Tools};
 
-use super::{Offers, Target, decide, rank, reachable};
+use super::{Offers, Target, decide, rank, reachable, unless_found};
 use crate::call::{CallError, Failure};
 use crate::server::Patience;
-use crate::{Access, Server, View};
+use crate::{Access, Server, Trouble, View};
 
 /// Links in one generation of a tenant's memory.
 const LINKS_KEPT: usize = 10_000;
@@ -30,6 +30,10 @@ impl Links {
         recent.insert(Links::key(access, uri), server.id().clone());
     }
 
+    pub(super) fn is_anothers(&self, access: &Access, uri: &str, server: &Server) -> bool {
+        self.giver(access, uri).is_some_and(|giver| giver != *server.id())
+    }
+
     fn giver(&self, access: &Access, uri: &str) -> Option<ServerId> {
         let key = Links::key(access, uri);
         self.0.lock().iter().find_map(|generation| generation.get(&key).cloned())
@@ -45,12 +49,13 @@ pub(crate) fn offered_uri(access: &Access, server: &Server, own_uri: &str) -> Op
     if access.view == View::Itself {
         return None;
     }
-    let servers = ranked(access).ok().filter(|servers| servers.len() > 1)?;
-    let owner = by_claim(access, &servers, own_uri).or_else(|| {
-        let by_template = by_template(access, &servers, own_uri);
-        by_template.filter(|_| access.tenant.links.giver(access, own_uri).as_ref() != Some(server.id()))
-    })?;
-    (owner.id() != server.id()).then(|| server.namer.spare_uri(own_uri))
+    let (own, others): (Vec<_>, Vec<_>) =
+        ranked(access).ok()?.into_iter().partition(|other| other.id() == server.id());
+    let given = access.tenant.links.giver(access, own_uri);
+    let is_contested = others.iter().any(|other| Some(other.id()) == given.as_ref())
+        || by_claim(access, &others, own_uri).is_some()
+        || (by_template(access, &others, own_uri).is_some() && by_claim(access, &own, own_uri).is_none());
+    is_contested.then(|| server.namer.spare_uri(own_uri))
 }
 
 pub(crate) async fn resolve_uri(access: &Arc<Access>, uri: &str) -> Result<Target, CallError> {
@@ -62,19 +67,29 @@ pub(crate) async fn resolve_uri(access: &Arc<Access>, uri: &str) -> Result<Targe
         }
         return Ok(target);
     }
+    let given = access.tenant.links.giver(access, uri);
+    let giver = servers.iter().find(|server| Some(server.id()) == given.as_ref());
+    let named = || giver.or_else(|| by_claim(access, &servers, uri));
+    let fitting = || named().or_else(|| by_template(access, &servers, uri));
+    let (mut owner, mut trouble) = (named(), None);
     let kinds = [Resources, ResourceTemplates].into_iter().chain(uri.starts_with("ui://").then_some(Tools));
     for afresh in [false, true] {
-        join_all(kinds.clone().map(|kind| learn(access, &servers, kind, afresh))).await;
-        let given = access.tenant.links.giver(access, uri);
-        let owner = by_claim(access, &servers, uri)
-            .or_else(|| servers.iter().find(|server| Some(server.id()) == given.as_ref()))
-            .or_else(|| by_template(access, &servers, uri))
-            .or_else(|| by_scheme(access, &servers, uri).filter(|_| afresh));
-        if let Some(owner) = owner {
-            return Ok(Target::unlisted(owner, Resources, uri));
+        if owner.is_none() {
+            let asking = join_all(kinds.clone().map(|kind| learn(access, &servers, kind, afresh)));
+            owner = unless_found(asking, fitting).await.map_or_else(Some, |troubles| {
+                trouble = troubles.into_iter().flatten().next();
+                fitting()
+            });
         }
     }
-    Err(Failure::Unknown.into())
+    // A guess must not take one server's URI to another while the first is down.
+    match (owner.or_else(|| by_scheme(access, &servers, uri, trouble.is_none())), trouble) {
+        (Some(owner), _) => Ok(Target::unlisted(owner, Resources, uri)),
+        (None, Some((server, trouble))) => {
+            Err(CallError::at(&Target::unlisted(server, Resources, uri), Failure::Server(trouble)))
+        }
+        (None, None) => Err(Failure::Unknown.into()),
+    }
 }
 
 /// Finds the template that a completion refers to. Clients also name a plain resource there.
@@ -83,12 +98,15 @@ pub(crate) async fn resolve_template(access: &Arc<Access>, template: &str) -> Re
     if let Some(target) = without_lists(access, &servers, ResourceTemplates, template) {
         return Ok(target);
     }
-    learn(access, &servers, ResourceTemplates, false).await;
     let lists_it = |server: &&Arc<Server>| {
         known(access, server, ResourceTemplates).is_some_and(|offers| offers.own_named(template).is_some())
             && is_granted(access, server, template)
     };
-    match servers.iter().find(lists_it) {
+    let lister = || servers.iter().find(lists_it);
+    if lister().is_none() {
+        let _ = unless_found(learn(access, &servers, ResourceTemplates, false), lister).await;
+    }
+    match lister() {
         Some(server) => Ok(Target::unlisted(server, ResourceTemplates, template)),
         None => resolve_uri(access, template).await,
     }
@@ -108,12 +126,20 @@ fn without_lists(access: &Access, servers: &[Arc<Server>], kind: ListKind, uri: 
     named.or_else(|| (servers.len() == 1).then(|| Target::unlisted(&servers[0], kind, uri)))
 }
 
-/// Fetches a list from the servers where it is not known, or from all if `afresh`.
-async fn learn(access: &Arc<Access>, servers: &[Arc<Server>], kind: ListKind, afresh: bool) {
+/// Fetches a list from the servers where it is not known, or from all if `afresh`. Returns one that is down.
+async fn learn<'a>(
+    access: &Arc<Access>,
+    servers: &'a [Arc<Server>],
+    kind: ListKind,
+    afresh: bool,
+) -> Option<(&'a Arc<Server>, Trouble)> {
     let wanted = servers.iter().filter(|server| {
         (kind == Tools || is_granted(access, server, "")) && (afresh || known(access, server, kind).is_none())
     });
-    join_all(wanted.map(|server| server.current(access, kind, Patience::Bounded))).await;
+    let troubles = join_all(wanted.map(|server| async move {
+        server.current(access, kind, Patience::Bounded).await.err().map(|trouble| (server, trouble))
+    }));
+    troubles.await.into_iter().flatten().find(|(_, trouble)| trouble.may_pass())
 }
 
 fn known(access: &Access, server: &Server, kind: ListKind) -> Option<Arc<Offers>> {
@@ -148,8 +174,13 @@ fn by_template<'a>(access: &Access, servers: &'a [Arc<Server>], uri: &str) -> Op
     fits.max_by_key(|(literal, _)| *literal).map(|(_, server)| server)
 }
 
-/// The only server that uses this URI's scheme, or else the only one that has resources at all.
-fn by_scheme<'a>(access: &Access, servers: &'a [Arc<Server>], uri: &str) -> Option<&'a Arc<Server>> {
+/// The only server that uses this URI's scheme, or else, if `all_known`, the only one that has resources at all.
+fn by_scheme<'a>(
+    access: &Access,
+    servers: &'a [Arc<Server>],
+    uri: &str,
+    all_known: bool,
+) -> Option<&'a Arc<Server>> {
     let only_with = |beginning: &str| {
         let mut users = servers.iter().filter(|server| {
             let lists = [Resources, ResourceTemplates].map(|kind| known(access, server, kind));
@@ -162,7 +193,7 @@ fn by_scheme<'a>(access: &Access, servers: &'a [Arc<Server>], uri: &str) -> Opti
         });
         users.next().filter(|_| users.next().is_none())
     };
-    only_with(uri.split_inclusive(':').next()?).or_else(|| only_with(""))
+    only_with(uri.split_inclusive(':').next()?).or_else(|| only_with("").filter(|_| all_known))
 }
 
 /// If `uri` could be an expansion of `template`, how many of its characters the template spells out.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use toolyard_wire::{Json, Object, Request, RpcError};
+use toolyard_wire::{Json, Object, Request, RpcError, adapt};
 
 use super::relay::Relay;
 
@@ -52,7 +52,7 @@ impl Questions {
     /// An answer to no open question is dropped: it is late, or repeated.
     pub(super) fn answer(&self, id: u64, answer: Answer) {
         if let Some((_, reply)) = self.0.lock().open.remove(&id) {
-            let _ = reply.send(answer);
+            let _ = reply.send(answer.map(adapt::answer));
         }
     }
 

@@ -11,8 +11,11 @@ use toolyard_wire::Message;
 
 use super::Session;
 
-/// Of one stream, the bytes kept that were already sent; and again, those waiting to be.
+/// Of one stream, the bytes kept that were already sent.
 const WINDOW: usize = 512 << 10;
+/// With more than this waiting to be sent, further notifications are dropped, and at last questions, which time out.
+const NOTIFICATION_ROOM: usize = 1 << 20;
+const QUESTION_ROOM: usize = 64 << 20;
 /// Finished streams are kept this long, and only so many for each session.
 const KEPT_FOR: Duration = Duration::from_secs(120);
 const FINISHED_KEPT: usize = 16;
@@ -105,7 +108,14 @@ fn read(log: watch::Sender<Log>, number: u64, seen: u64) -> impl Stream<Item = E
 
 impl Log {
     fn append(&mut self, message: &Message) {
-        if self.unsent_bytes > WINDOW && !matches!(message, Message::Response(_)) {
+        let room = match message {
+            Message::Notification(_) => NOTIFICATION_ROOM,
+            Message::Request(_) => QUESTION_ROOM,
+            Message::Response(_) => usize::MAX,
+        };
+        // One message of any size may be on its way, without costing those behind it their place.
+        let next = self.events.get(self.events.partition_point(|(id, _)| *id <= self.sent));
+        if self.unsent_bytes - next.map_or(0, |(_, data)| data.len()) > room {
             return;
         }
         let data = message.encode();

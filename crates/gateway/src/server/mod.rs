@@ -208,7 +208,7 @@ impl Server {
         kind: ListKind,
     ) -> Result<Catalogue, Trouble> {
         let pool = self.pool.as_ref().map_err(Trouble::clone)?;
-        let stalled = pool.pace.stalled.load(Relaxed);
+        let stalled = pool.pace.is_stalled();
         let wait = access.tenant.common.settings().limits.listing_wait;
         let wait = if stalled { wait.min(STALLED_WAIT) } else { wait };
         let started = Instant::now();
@@ -216,12 +216,12 @@ impl Server {
             // A slow failure cost this listing as much as no answer would have.
             let wasted = fetched.is_err() && (stalled || started.elapsed() > STALLED_WAIT);
             if fetched.is_ok() || wasted {
-                pool.pace.stalled.store(wasted, Relaxed);
+                pool.pace.stalled[kind.index()].store(wasted, Relaxed);
             }
             return fetched;
         }
-        pool.pace.stalled.store(true, Relaxed);
-        if !pool.pace.catching_up.swap(true, Relaxed) {
+        pool.pace.stalled[kind.index()].store(true, Relaxed);
+        if !pool.pace.catching_up[kind.index()].swap(true, Relaxed) {
             tokio::spawn(self.clone().catch_up(pool.clone(), access.clone(), kind));
         }
         Err(Trouble::Slow)
@@ -237,10 +237,10 @@ impl Server {
             }
         };
         tokio::select! {
-            fetched = self.fetch(&access, kind) => pool.pace.stalled.store(fetched.is_err(), Relaxed),
+            fetched = self.fetch(&access, kind) => pool.pace.stalled[kind.index()].store(fetched.is_err(), Relaxed),
             () = removed => {}
         }
-        pool.pace.catching_up.store(false, Relaxed);
+        pool.pace.catching_up[kind.index()].store(false, Relaxed);
         pool.wake_audience();
     }
 
@@ -280,12 +280,12 @@ impl Server {
         let (pool, want) = self.want(access).ok()?;
         let base = pool.base().filter(|base| base.config == want.config);
         let known = pool.existing(&want).iter().chain(&base).find_map(|lane| lane.connection.info());
-        if known.is_some() || pool.pace.stalled.load(Relaxed) {
+        if known.is_some() || pool.pace.is_stalled() {
             return known;
         }
         if sole {
             let connected = tokio::time::timeout(wait, pool.connect(&want)).await;
-            pool.pace.stalled.store(connected.is_err(), Relaxed);
+            pool.pace.stalled[ListKind::Tools.index()].store(connected.is_err(), Relaxed);
             return connected.ok()?.ok().map(|(_, info)| info);
         }
         let starting = base.filter(|base| !base.config.lazy && base.connection.status().error.is_none())?;

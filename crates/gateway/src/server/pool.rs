@@ -77,10 +77,10 @@ pub(crate) struct Pool {
 /// What listings have learnt about waiting for this server.
 #[derive(Default)]
 pub(crate) struct Pace {
-    /// A listing gave up on it, so later ones do not wait until it has answered.
-    pub(crate) stalled: AtomicBool,
-    /// A fetch goes on in the background.
-    pub(crate) catching_up: AtomicBool,
+    /// For each list: a listing gave up on it. No listing waits for the server until it has given that list.
+    pub(crate) stalled: [AtomicBool; 4],
+    /// For each list: a fetch goes on in the background.
+    pub(crate) catching_up: [AtomicBool; 4],
     /// Some listing went out without it, so the arrival of its catalogue is news.
     pub(crate) missed: AtomicBool,
 }
@@ -115,6 +115,12 @@ pub(crate) struct Want<'a> {
     pub(crate) asker: Option<&'a Arc<str>>,
     /// What its client can answer, or the gateway for it.
     pub(crate) capabilities: Capabilities,
+}
+
+impl Pace {
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stalled.iter().any(|stalled| stalled.load(Relaxed))
+    }
 }
 
 impl LaneKey {
@@ -359,7 +365,7 @@ impl Pool {
     /// Starts afresh, forgetting what was learnt about the server.
     pub(crate) fn reconnect(&self) {
         self.lanes.lock().skip_modern_until = None;
-        self.pace.stalled.store(false, Relaxed);
+        self.pace.stalled.iter().for_each(|stalled| stalled.store(false, Relaxed));
         self.own_lanes().iter().for_each(|lane| lane.connection.reconnect());
         self.share.iter().filter(|share| share.has_company()).for_each(|share| share.renew(Instant::now()));
     }

@@ -44,7 +44,7 @@ impl Trouble {
     }
 
     /// Whether waiting may end it, so that what the server last offered is still worth showing.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(crate) fn may_pass(&self) -> bool {
         matches!(self.outcome(), "timeout" | "unreachable")
     }
 }

@@ -141,3 +141,30 @@ async fn aliases_prefixes_and_the_hermes_style_shape_names() {
         assert_eq!(client.tool_names().await, [name]);
     }
 }
+
+#[tokio::test]
+async fn a_bare_name_never_moves_to_a_server_that_comes_later() {
+    let (late, early) = (naming_itself("a", &["t"]), naming_itself("b", &["t"]));
+    let lookalike = naming_itself("c", &["b-t"]);
+    let gate = toolyard_testkit::Gate::default();
+    late.on("tools/list", {
+        let gate = gate.clone();
+        move |_| {
+            let gate = gate.clone();
+            async move {
+                gate.wait().await;
+                toolyard_testkit::Reply::Usual
+            }
+        }
+    });
+    let entry = |mock: &Mock| mock.entry_with(Transport::Stdio, json!({"prefix": ""}));
+    let yard =
+        serve(json!({"mcp_servers": {"a": entry(&late), "b": entry(&early), "c": entry(&lookalike)}})).await;
+    let client = yard.client(Door::LEGACY).await;
+    assert_eq!(client.call("t", json!({})).await.text(), "b/t");
+
+    gate.open();
+    assert_eq!(reached(&destinations(&client).await), ["a/t", "b/t", "c/b-t"]);
+    assert_eq!(client.call("t", json!({})).await.code(), -32602);
+    assert_eq!(late.requests("tools/call").len(), 1);
+}

@@ -200,3 +200,20 @@ async fn callers_that_cannot_be_told_apart_are_not_asked_by_a_shared_process() {
     assert_contains(asking.call("up-ask", ask_form("confidential")).await.text(), "isolation");
     assert_lacks(transcript(&waiting.received()), "confidential");
 }
+
+#[tokio::test]
+async fn two_sessionless_clients_of_one_key_are_not_asked_each_others_questions() {
+    let mock = Mock::legacy();
+    let gate = add_asking_tool(&mock).gated("slow");
+    let yard = serve_one(mock.entry_with(Transport::Stdio, json!({"isolation": "per_client"}))).await;
+    let connect = || yard.dial(Door::MODERN).capabilities(every_capability()).connect();
+    let (waiting, asked) = (connect().await, connect().await);
+    let (unrelated, reply) = tokio::join!(waiting.call("up-slow", json!({})), async {
+        mock.wait_for(1, "tools/call").await;
+        let reply = asked.call("up-ask", ask_form("private")).await;
+        gate.open();
+        reply
+    });
+    assert!(reply.text().starts_with("refused:"), "{}", reply.text());
+    assert_eq!(unrelated.result()["resultType"], "complete");
+}

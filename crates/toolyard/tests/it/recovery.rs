@@ -246,3 +246,14 @@ async fn the_log_names_the_tenant_and_server_at_each_turn() {
         yard.logs()
     );
 }
+
+#[tokio::test]
+async fn a_tools_own_invalid_request_error_costs_nobody_their_session() {
+    let mock = Mock::legacy();
+    mock.echo("echo").fixed("fail", Reply::error(-32600, "No such file"));
+    let yard = serve_one(mock.entry_with(Transport::Http, json!({"isolation": "shared"}))).await;
+    let client = yard.client(Door::LEGACY).await;
+    assert_eq!(client.call("up-fail", json!({})).await.code(), -32600);
+    client.call("up-echo", json!({})).await.text();
+    assert_eq!(mock.requests("initialize").len(), 1);
+}

@@ -188,3 +188,41 @@ async fn a_grant_of_some_tools_gives_their_pages_and_no_other_resource() {
     }
     assert!(mock.requests("resources/read").iter().all(|read| read.params()["uri"] == "ui://app/main"));
 }
+
+#[tokio::test]
+async fn a_link_leads_to_the_server_that_gave_it_whatever_was_listed() {
+    let mocks = [("one", Mock::legacy()), ("two", Mock::legacy())];
+    for (name, mock) in &mocks {
+        let link = |uri| json!({"type": "resource_link", "uri": uri, "name": "link"});
+        mock.resource("note://shared", name).template("page://{id}", name);
+        mock.fixed("link", json!({"content": [link("note://shared"), link("page://1")]}));
+    }
+    let servers: Value = mocks.iter().map(|(name, mock)| (*name, mock.entry(Transport::Stdio))).collect();
+    let yard = serve(json!({"mcp_servers": servers})).await;
+    let client = yard.client(Door::LEGACY).await;
+    let mut links = Vec::new();
+    for name in ["two", "one"] {
+        let result = client.call(&format!("{name}-link"), json!({})).await.result().clone();
+        links.extend([0, 1].map(|at| (result["content"][at]["uri"].as_str().unwrap().to_owned(), name)));
+    }
+    client.list(List::Resources).await;
+    for (uri, giver) in links {
+        assert_eq!(text_at(&client, &uri).await, giver, "{uri}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_waits_for_no_other_server_and_goes_to_none_in_place_of_one_that_is_down() {
+    let (hung, well) = (Mock::legacy(), Mock::legacy());
+    hung.resource("a://private", "")
+        .on("resources/list", |_| std::future::pending::<toolyard_testkit::Reply>());
+    well.resource("b://note", "A note.");
+    let servers = json!({"a": hung.entry(Transport::Stdio), "b": well.entry(Transport::Stdio)});
+    // Longer than the test's own deadline, so a read that waits fails it.
+    let yard = serve(json!({"mcp_servers": servers, "limits": {"listing_wait": 600}})).await;
+    assert_eq!(text_at(&yard.client(Door::LEGACY).await, "b://note").await, "A note.");
+
+    let yard = serve(json!({"mcp_servers": servers, "limits": {"listing_wait": 1}})).await;
+    assert_eq!(read(&yard.client(Door::LEGACY).await, "a://private").await.code(), -31003);
+    assert_eq!(well.requests("resources/read").len(), 1);
+}

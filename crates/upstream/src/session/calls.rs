@@ -141,6 +141,8 @@ impl Calls {
         let others = abandoned.and_then(|abandoned| abandoned.others).is_some_and(|until| now < until);
         let is_sure = client.certain || running().count() == 1;
         let one_client = is_sure && !others && clients.all(|other| other == client);
+        // Clients that cannot be told apart may be sharing what was meant for one.
+        let exclusive = exclusive && client.certain;
         match running().rev().find_map(|(_, call)| call.listener.clone()) {
             Some(listener) if exclusive || one_client => {
                 Owner::Calls(running().map(|(id, _)| id).collect(), listener)

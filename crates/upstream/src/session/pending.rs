@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 use toolyard_wire::{self as wire, Era, Json, Kind, Object, code, meta};
@@ -90,7 +91,12 @@ impl Pending {
         {
             let session = self.session.clone();
             drop(self);
-            session.expire(Error::new(ErrorKind::Unavailable, "the server seems to have lost the session"));
+            let names_it =
+                error.rpc().is_some_and(|rpc| rpc.message.to_ascii_lowercase().contains("session"));
+            if names_it || !session.clone().still_answers().await {
+                session
+                    .expire(Error::new(ErrorKind::Unavailable, "the server seems to have lost the session"));
+            }
         }
         outcome
     }
@@ -198,6 +204,16 @@ impl Drop for Pending {
 }
 
 impl Session {
+    /// Tools fail with the code that some servers give a forgotten session, and a session that is renewed for
+    /// nothing loses its state.
+    fn still_answers(self: Arc<Self>) -> BoxFuture<'static, bool> {
+        const WAIT: Duration = Duration::from_secs(5);
+        Box::pin(async move {
+            let answer = self.ask(Role::Upkeep, "ping", Object::new(), WAIT).await;
+            answer.err().is_none_or(|error| error.rpc().is_some_and(|rpc| rpc.code == code::METHOD_NOT_FOUND))
+        })
+    }
+
     /// Makes a request of our own on this very session.
     pub(super) async fn ask(
         self: &Arc<Self>,

@@ -1,6 +1,6 @@
 //! The entries of the four lists. Strict clients refuse a whole list over one bad entry.
 
-use super::{drop_nulls, edit_each, edit_member};
+use super::{edit_each, edit_member, members};
 use crate::routing::{BadMark, MirroredParam};
 use crate::{Era, Json, Kind, Object};
 
@@ -16,18 +16,29 @@ pub enum Unfit {
     Mark(#[from] BadMark),
 }
 
-/// Drops the optional members of a tool, prompt, resource or template that have the wrong type.
+/// Mends or drops the optional members of a tool, prompt, resource or template that have the wrong form.
 pub fn listed_item(item: &mut Object) {
+    item.edit_values(|_, value| members::whole_characters(value));
+    members::tidy(item);
     item.retain(|key, value| match key {
-        "title" | "description" | "mimeType" => value.kind() == Kind::String,
-        "annotations" | "_meta" | "execution" | "outputSchema" => value.kind() == Kind::Object,
-        "icons" | "arguments" => value.kind() == Kind::Array,
-        "size" => value.kind() == Kind::Number,
+        "execution" | "outputSchema" => value.kind() == Kind::Object,
+        "arguments" => value.kind() == Kind::Array,
         _ => true,
     });
-    edit_member(item, "annotations", |annotations| annotations.retain(|_, value| !value.is_null()));
-    edit_each(item, "arguments", |argument| drop_nulls(argument, &["title", "description", "required"]));
-    edit_each(item, "icons", |icon| drop_nulls(icon, &["mimeType", "sizes", "theme"]));
+    edit_member(item, "execution", |how| {
+        let is_known = |support: &Json| {
+            matches!(support.as_str().as_deref(), Some("required" | "optional" | "forbidden"))
+        };
+        how.retain(|key, value| key != "taskSupport" || is_known(value));
+    });
+    members::keep_items(item, "arguments", |argument| members::has_string(argument, "name"));
+    edit_each(item, "arguments", |argument| {
+        members::tidy(argument);
+        match argument.get("required").and_then(members::flag) {
+            Some(required) => argument.set("required", required),
+            None => drop(argument.remove("required")),
+        }
+    });
 }
 
 /// Makes a tool readable in `era`, and finds the arguments that HTTP headers mirror.
@@ -51,12 +62,42 @@ pub fn tool(tool: &mut Object, era: Era) -> Result<Vec<MirroredParam>, Unfit> {
     let mirrored = MirroredParam::find_all(&input)?;
     tool.set("inputSchema", input);
 
-    let non_object = |output: Object| output.str("type").as_deref() != Some("object");
-    if era == Era::Legacy && tool.object("outputSchema").is_some_and(non_object) {
+    // Legacy clients compile every output schema as they list, and give up on the list if one fails.
+    let is_usable = |output: &Json| {
+        output.member("type") == Some("object".into()) && references_resolve(output, output, 0)
+    };
+    if era == Era::Legacy && !tool.get("outputSchema").is_none_or(is_usable) {
         tool.remove("outputSchema");
     }
     edit_member(tool, "outputSchema", |output| tidy_schema(output, era));
     Ok(mirrored)
+}
+
+fn references_resolve(root: &Json, schema: &Json, depth: usize) -> bool {
+    let mentions = |json: &Json, word: &str| memchr::memmem::find(json.as_bytes(), word.as_bytes()).is_some();
+    // With names of its own for its parts, a schema cannot be judged by pointers alone.
+    if !mentions(schema, "\"$ref\"")
+        || (depth == 0 && (mentions(root, "\"$anchor\"") || mentions(root, "\"$id\"")))
+    {
+        return true;
+    }
+    let resolves = |reference: &str| {
+        let Some(pointer) = reference.strip_prefix('#') else { return false };
+        let step = |holder: Json, key: &str| match holder.as_array() {
+            Some(items) => items.get(key.parse::<usize>().ok()?).cloned(),
+            None => holder.member(&key.replace("~1", "/").replace("~0", "~")),
+        };
+        pointer.contains('%') || pointer.split('/').skip(1).try_fold(root.clone(), step).is_some()
+    };
+    let within =
+        |inner: &Json| depth < crate::DEFAULT_MAX_DEPTH && references_resolve(root, inner, depth + 1);
+    match schema.as_object() {
+        Some(keywords) => keywords.iter().all(|(keyword, value)| match value.as_str() {
+            Some(reference) => keyword != "$ref" || resolves(&reference),
+            None => within(value),
+        }),
+        None => schema.as_array().iter().flatten().all(within),
+    }
 }
 
 fn admits_an_object(schema: &Object) -> bool {
@@ -77,6 +118,7 @@ fn tidy_schema(schema: &mut Object, era: Era) {
         "additionalProperties" => matches!(value.kind(), Kind::Bool | Kind::Object),
         _ => true,
     });
+    members::keep_items(schema, "required", members::is_string);
     edit_member(schema, "properties", |properties| {
         properties.edit_values(|_, property| match property.as_bool() {
             Some(_) if era == Era::Modern => None,

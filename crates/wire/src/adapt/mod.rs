@@ -4,13 +4,14 @@
 //! keeps its bytes.
 
 mod listed;
+mod members;
 mod question;
 mod result;
 #[cfg(test)]
 mod tests;
 
 pub use listed::{Unfit, listed_item, tool};
-pub use question::question;
+pub use question::{answer, question};
 pub use result::{error, result};
 
 use crate::{Json, Object};

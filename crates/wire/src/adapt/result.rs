@@ -1,6 +1,6 @@
 //! The final answers to calls.
 
-use super::{drop_nulls, edit_each, edit_member, text_block};
+use super::{drop_nulls, edit_each, edit_member, members, text_block};
 use crate::{Era, Json, Kind, Object, Revision, RpcError, code, meta};
 
 /// Fits a complete result of `method` to a client. What only describes the server's hop is taken out; for a
@@ -38,7 +38,21 @@ fn tool_result(result: &mut Object, to: Revision) {
         }
         None => result.set("content", Json::EMPTY_ARRAY),
     }
-    edit_each(result, "content", |block| content_block(block, to));
+    let mut blocks = result.array("content").unwrap_or_default();
+    let mut changed = false;
+    for block in &mut blocks {
+        let mut object = block.as_object().unwrap_or_else(|| Object::new().with("text", as_text(block)));
+        content_block(&mut object, to);
+        if object.is_edited() {
+            (*block, changed) = (object.into(), true);
+        }
+    }
+    if changed {
+        result.set("content", Json::array_of(&blocks));
+    }
+    if let Some(failed) = result.get("isError").filter(|failed| failed.kind() != Kind::Bool) {
+        result.set("isError", members::flag(failed).unwrap_or(failed.as_i64() != Some(0)));
+    }
 
     let Some(structured) = result.get("structuredContent").cloned() else { return };
     let unreadable = to.era() == Era::Legacy && structured.kind() != Kind::Object;
@@ -46,7 +60,6 @@ fn tool_result(result: &mut Object, to: Revision) {
         result.remove("structuredContent");
     }
     if (unreadable || to < Revision::V2025_06_18) && !structured.is_null() {
-        let mut blocks = result.array("content").unwrap_or_default();
         let holds_it = |block: &Json| {
             let text = block.member("text");
             // A server that gives any text beside an object has chosen what older clients read.
@@ -70,8 +83,26 @@ fn same_json(text: &Json, value: &Json) -> bool {
 }
 
 pub(super) fn content_block(block: &mut Object, to: Revision) {
-    drop_nulls(block, &["annotations", "_meta", "title", "description", "mimeType", "size", "icons"]);
-    edit_member(block, "annotations", |notes| drop_nulls(notes, &["audience", "priority", "lastModified"]));
+    if let Some(text) = block
+        .get("text")
+        .map(as_text)
+        .filter(|_| block.present("type").is_none_or(|kind| kind.as_bytes() == b"\"text\""))
+    {
+        if block.present("type").is_none() {
+            block.set("type", "text");
+        }
+        if block.get("text").is_some_and(|own| own.kind() != Kind::String) {
+            block.set("text", text);
+        }
+        // Nearly every block is just these two members.
+        if block.len() == 2 {
+            return;
+        }
+    }
+    members::tidy(block);
+    if block.str("type").as_deref() == Some("resource_link") && block.str("name").is_none() {
+        block.set("name", block.get("uri").cloned().unwrap_or(Json::NULL));
+    }
     let said = |key| block.str(key).unwrap_or_default();
     let stand_in = match &*said("type") {
         "audio" if to < Revision::V2025_03_26 => {

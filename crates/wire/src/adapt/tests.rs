@@ -88,3 +88,53 @@ fn a_legacy_server_can_name_the_capability_that_a_modern_client_lacks() {
     assert_eq!(error("tools/call", named.clone(), Era::Legacy, Era::Modern), named);
     assert_eq!(error("tools/call", bare, Era::Legacy, Era::Modern).code, -32603);
 }
+
+#[test]
+fn members_that_would_cost_a_client_the_whole_list_are_mended() {
+    for (sent, expected) in [
+        (r#"{"execution":{"taskSupport":null}}"#, r#"{"execution":{}}"#),
+        (r#"{"annotations":{"readOnlyHint":"true","x":null}}"#, r#"{"annotations":{"x":null}}"#),
+        (r#"{"annotations":{"lastModified":"2026-01-02T03:04:05"}}"#, r#"{"annotations":{}}"#),
+        (
+            r#"{"arguments":[{"name":"a","required":"true"},7]}"#,
+            r#"{"arguments":[{"name":"a","required":true}]}"#,
+        ),
+        (r#"{"icons":[{"src":"a:b","sizes":"48x48"},{}]}"#, r#"{"icons":[{"src":"a:b","sizes":["48x48"]}]}"#),
+        (
+            r#"{"description":"\ud83d\ude00 \\ud83d \ud83d"}"#,
+            r#"{"description":"\ud83d\ude00 \\ud83d \ufffd"}"#,
+        ),
+        (r#"{"annotations":{"lastModified":"2026-01-02T03:04:05.25+01:00"}}"#, ""),
+    ] {
+        let mut item = object(sent);
+        listed_item(&mut item);
+        assert_eq!(item.to_json().text(), if expected.is_empty() { sent } else { expected });
+    }
+}
+
+#[test]
+fn a_legacy_client_gets_no_schema_that_it_cannot_compile() {
+    for (reference, kept) in [("#/$defs/a", true), ("#", true), ("#/$defs/b", false), ("other.json", false)] {
+        let output = format!(
+            r#"{{"type":"object","properties":{{"x":{{"$ref":"{reference}"}}}},"$defs":{{"a":{{}}}}}}"#
+        );
+        let mut listed =
+            object(&format!(r#"{{"inputSchema":{{"required":[null,"x"]}},"outputSchema":{output}}}"#));
+        tool(&mut listed, Era::Legacy).unwrap();
+        assert_eq!(listed.get("outputSchema").is_some(), kept, "{reference}");
+        assert_eq!(listed.get("inputSchema").unwrap().text(), r#"{"required":["x"],"type":"object"}"#);
+    }
+}
+
+#[test]
+fn sloppy_content_and_answers_go_on_in_strict_form() {
+    check_call(
+        r#"{"content":["a",{"text":7},{"type":"resource_link","uri":"a:b"}],"isError":"true"}"#,
+        Era::Legacy,
+        Revision::V2025_11_25,
+        r#"{"content":[{"text":"a","type":"text"},{"text":"7","type":"text"},{"type":"resource_link","uri":"a:b","name":"a:b"}],"isError":true}"#,
+    );
+    let sampled =
+        object(r#"{"role":"assistant","content":{"type":"text","text":"a","_meta":null},"stopReason":null}"#);
+    assert_eq!(answer(sampled.into()).text(), r#"{"role":"assistant","content":{"type":"text","text":"a"}}"#);
+}
