@@ -184,18 +184,17 @@ impl Access {
 
     fn binding(&self) -> String {
         let end_user = self.caller.end_user.as_deref().unwrap_or_default();
-        let holder =
-            self.run().map_or_else(|| subject_name(&self.caller.subject), |run| run.id().to_string());
-        format!("{}/{holder}/{end_user}", self.caller.tenant)
+        format!("{}/{}/{end_user}", self.caller.tenant, self.holder_name())
     }
-}
 
-/// A subject's name in sealed tokens, which outlive a restart.
-pub(crate) fn subject_name(subject: &Subject) -> String {
-    match subject {
-        Subject::Key(hash) => hash.to_string(),
-        Subject::Master => "master".into(),
-        _ => "open".into(),
+    /// The caller's name in sealed tokens, which outlive a restart. A run is not its key.
+    pub(crate) fn holder_name(&self) -> String {
+        match (&self.run, &self.caller.subject) {
+            (Some(run), _) => run.id().to_string(),
+            (_, Subject::Key(hash)) => hash.to_string(),
+            (_, Subject::Master) => "master".into(),
+            _ => "open".into(),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::relay::Relay;
 use super::replay::Replays;
 use super::watcher::Watcher;
 use crate::server::Lane;
-use crate::{Access, Client};
+use crate::{Access, Client, Run};
 
 pub struct Session {
     pub(super) handshake: Handshake,
@@ -31,8 +31,8 @@ pub struct Session {
     opened: SystemTime,
     watcher: Watcher,
     ended: CancellationToken,
-    /// Fires when the run that opened it ends.
-    run_ended: Option<CancellationToken>,
+    /// The run whose token opened it.
+    run: Option<Arc<Run>>,
     state: Mutex<Activity>,
 }
 
@@ -69,7 +69,7 @@ impl Session {
             questions,
             watcher: Watcher::new(relay),
             ended: CancellationToken::new(),
-            run_ended: access.run().map(|run| run.end_signal().clone()),
+            run: access.run().cloned(),
             state: Mutex::new(Activity {
                 last_used: Instant::now(),
                 log_level,
@@ -220,7 +220,13 @@ impl Session {
     }
 
     pub(super) fn has_outlived_its_run(&self) -> bool {
-        self.run_ended.as_ref().is_some_and(CancellationToken::is_cancelled)
+        self.run.as_ref().is_some_and(|run| run.has_ended())
+    }
+
+    /// A key and each of its runs have sessions of their own.
+    pub(super) fn is_owned_by(&self, access: &Access) -> bool {
+        self.owner == access.caller.subject
+            && self.run.as_deref().map(Run::id) == access.run.as_deref().map(Run::id)
     }
 
     /// Cancels its requests, ends its streams and closes the connections that were its alone.

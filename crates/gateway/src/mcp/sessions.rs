@@ -15,7 +15,6 @@ use toolyard_store::{Batch, Document};
 use toolyard_wire::{ClientCapabilities, Json, Revision};
 
 use super::session::{Handshake, Session};
-use crate::access::subject_name;
 use crate::{Access, Tenant};
 
 /// The kind of the stored documents that mark ended sessions. Their ids are the sessions', in hex.
@@ -57,7 +56,7 @@ struct Sealed(u128, Origin, String, serde_json::Value);
 struct Origin(u64, i64, String);
 
 fn owner_mark(access: &Access) -> String {
-    subject_name(&access.caller.subject).chars().take(32).collect()
+    access.holder_name().chars().take(32).collect()
 }
 
 fn context(access: &Access) -> [&[u8]; 2] {
@@ -72,7 +71,7 @@ impl Access {
             Some(session) => session,
             None => Box::pin(self.revive(token)).await?,
         };
-        if session.owner != self.caller.subject {
+        if !session.is_owned_by(self) {
             return Err(SessionError::NotYours);
         }
         self.client = session.client();

@@ -32,6 +32,13 @@ const ROUTES: &[(Needs, &str, &str)] = &[
     (AnyKey, "GET /spend/logs/v2 ?team_id=$team", ""),
     (AnyKey, "GET /v1/status", ""),
     (Admin, "POST /v1/reload", ""),
+    (AnyKey, "POST /v1/runs", r#"{"driver": "external"}"#),
+    (AnyKey, "GET /v1/runs", ""),
+    (AnyKey, "GET /v1/runs/{id} =$run", ""),
+    (AnyKey, "GET /v1/runs/{id}/events =$run", ""),
+    (AnyKey, "POST /v1/runs/{id}/steer =$run", r#"{"input": "be brief"}"#),
+    (AnyKey, "POST /v1/runs/{id}/approval =$run", r#"{"choice": "deny"}"#),
+    (AnyKey, "POST /v1/runs/{id}/stop =$run", ""),
 
     (Admin, "POST /v1/mcp/server", r#"{"server_id": "spare", "alias": "spare", "url": "$url", "transport": "http"}"#),
     (Admin, "PUT /v1/mcp/server", r#"{"server_id": "$server", "description": "edited"}"#),
@@ -187,9 +194,20 @@ impl Case {
         (response.status, response.body)
     }
 
-    /// An MCP endpoint may still want a session, or another method.
+    /// A viewer reads every run and changes none. Other keys do not see a run that is not theirs.
+    fn refusal_about_runs(&self, is_viewer: bool) -> Option<u16> {
+        match self.pattern.strip_prefix("/v1/runs")? {
+            _ if is_viewer => (self.verb != "GET").then_some(403),
+            rest => (!rest.is_empty()).then_some(404),
+        }
+    }
+
+    /// An MCP endpoint may still want a session, or another method. The run has no agent, and asks nothing.
     fn admits(&self, status: u16) -> bool {
-        status < 300 || (ENDPOINTS.contains(&self.pattern) && matches!(status, 400 | 404 | 405))
+        let needs_an_agent = matches!(self.pattern, "/v1/runs/{id}/steer" | "/v1/runs/{id}/approval");
+        status < 300
+            || (needs_an_agent && status == 409)
+            || (ENDPOINTS.contains(&self.pattern) && matches!(status, 400 | 404 | 405))
     }
 }
 
@@ -207,7 +225,9 @@ async fn furnish(admin: &Api, mock: &Mock) -> Names {
     let team = make("/team/new", json!({"organization_id": organization["organization_id"]})).await;
     let user = make("/user/new", json!({"auto_create_key": false})).await;
     let customer = make("/customer/new", json!({"user_id": "acmes_customer"})).await;
+    let run = make("/v1/runs", json!({"driver": "external", "session_id": MARKER})).await;
     let mut names = vec![
+        ("$run", text(&run["run_id"])),
         ("$tenant", "acme".to_owned()),
         ("$alias", "acmes_math".to_owned()),
         ("$bundle", "acmes_sums".to_owned()),
@@ -270,6 +290,7 @@ async fn each_route_lets_in_exactly_whom_it_should() {
             ),
         ] {
             let (status, body) = case.send(api, &names).await;
+            let refusal = refusal.or(case.refusal_about_runs(api.key == viewer.key));
             let expected = refusal.map_or(case.admits(status), |refusal| status == refusal);
             assert!(expected, "{route} gave {who} {status}: {body}");
         }

@@ -68,7 +68,7 @@ async fn a_token_manages_nothing_even_if_the_master_key_made_it() {
     other.http("POST", "/stop").key(&run.token).send().await.expect(404);
     let session = rig.yard.client(Door::of(Era::Legacy)).await;
     let borrowed = session.post(session.envelope("tools/list", json!({}))).key(&run.token).send().await;
-    assert_ne!(borrowed.status, 200);
+    assert_eq!(borrowed.status, 403, "the key's session is not its run's");
 }
 
 #[tokio::test]
