@@ -7,6 +7,7 @@
 #![recursion_limit = "256"]
 
 mod admin;
+mod approvals;
 mod audit;
 mod bundles;
 mod error;
@@ -18,6 +19,7 @@ mod principals;
 mod reload;
 mod servers;
 mod sessions;
+mod signing_keys;
 mod status;
 mod tenants;
 mod view;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use toolyard_gateway::Allowance;
 use toolyard_policy::{AccessGroup, Principal, PrincipalId, TenantId, Toolset};
 use toolyard_store::Document;
 
@@ -13,10 +14,11 @@ pub(crate) const TENANT: &str = "tenant";
 pub(crate) const SERVER: &str = "server";
 pub(crate) const TOOLSET: &str = "toolset";
 pub(crate) const ACCESS_GROUP: &str = "access_group";
+pub(crate) const ALLOWANCE: &str = "allowance";
 
 /// Every kind that the gateway mirrors, and that counts towards a tenant's quota.
 pub(crate) const KINDS: &[&str] =
-    &[TENANT, SERVER, TOOLSET, ACCESS_GROUP, "key", "team", "user", "organization", "end_user"];
+    &[TENANT, SERVER, TOOLSET, ACCESS_GROUP, ALLOWANCE, "key", "team", "user", "organization", "end_user"];
 
 /// A stored thing's kind and id, within its tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -61,6 +63,7 @@ pub enum Object {
     Principal(Arc<Principal>),
     Toolset(Arc<Toolset>),
     AccessGroup(Arc<AccessGroup>),
+    Allowance(Arc<Allowance>),
 }
 
 impl Object {
@@ -69,7 +72,7 @@ impl Object {
         let Address { kind, id } = self.address();
         let mut document = Document::new(tenant.as_str(), kind, &id, &self.body())?;
         match self {
-            Object::Tenant(_) => {}
+            Object::Tenant(_) | Object::Allowance(_) => {}
             Object::Server(server) => {
                 document.names = server.words().map(str::to_owned).collect();
                 document.secrets = Some(server.sealed());
@@ -100,6 +103,7 @@ impl Object {
             Object::Principal(principal) => serde_json::to_value(principal),
             Object::Toolset(toolset) => serde_json::to_value(toolset),
             Object::AccessGroup(group) => serde_json::to_value(group),
+            Object::Allowance(allowance) => serde_json::to_value(allowance),
         };
         match body {
             Ok(Value::Object(body)) => body,
@@ -114,6 +118,7 @@ impl Object {
             Object::Principal(principal) => Address::of(&principal.id),
             Object::Toolset(toolset) => Address::new(TOOLSET, &toolset.id),
             Object::AccessGroup(group) => Address::new(ACCESS_GROUP, &group.id),
+            Object::Allowance(allowance) => Address::new(ALLOWANCE, &allowance.id),
         }
     }
 
@@ -124,6 +129,7 @@ impl Object {
             SERVER => StoredServer::read(document).map(|server| Object::Server(server.into())),
             TOOLSET => document.decode().map(Object::Toolset),
             ACCESS_GROUP => document.decode().map(Object::AccessGroup),
+            ALLOWANCE => document.decode().map(Object::Allowance),
             _ => document.decode().map(Object::Principal),
         };
         let is_in_place = |object: &Object| match object {

@@ -1,9 +1,11 @@
-//! Who is calling, and sealed tokens that clients hold for the gateway.
+//! Who is calling, sealed tokens that clients hold for the gateway, and its signatures.
 
 mod keyring;
 mod random;
 mod seal;
+mod signing;
 
 pub use keyring::{Holder, Keyring};
 pub use random::{mint_key, random_id};
 pub use seal::Sealer;
+pub use signing::{SigningKey, webhook_signature};

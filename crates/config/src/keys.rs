@@ -98,6 +98,7 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
         field.choice(&roles.map(|role| (role.name(), role)))
     });
     entry.set("blocked", &mut key.blocked, Field::flag);
+    entry.set("can_approve", &mut key.can_approve, Field::flag);
     key.expires = entry.read("expires", moment);
     if let Some(duration) = entry.get("duration") {
         duration

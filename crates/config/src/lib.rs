@@ -4,6 +4,7 @@
 //! puts the smallest thing around it out of use: a server, a key, a tenant, or else the whole configuration.
 //! [`server_from_document`] sends a body from the management API through the same reader.
 
+mod approvals;
 mod diagnostic;
 mod files;
 mod keys;
@@ -21,14 +22,15 @@ mod tenant;
 mod units;
 mod variables;
 
+pub use approvals::{Approvals, Webhook};
 pub use diagnostic::{Diagnostic, Severity};
 pub use load::{Config, load};
 pub use mask::MASK;
 pub use model::{Model, Models};
 pub use runs::{Delegation, RunSettings};
 pub use server::{
-    Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog, SandboxSetting,
-    Server, server_from_document,
+    Assertion, Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog,
+    SandboxSetting, Server, server_from_document,
 };
 pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};
 pub use tenant::{Agent, Tenant, ToolSearch};

@@ -24,7 +24,6 @@ const LITELLM_SECTIONS: &[&str] =
 const HERMES_SECTIONS: &[&str] = &[
     "_config_version",
     "agent",
-    "approvals",
     "auxiliary",
     "command_allowlist",
     "compression",
@@ -62,6 +61,7 @@ impl Source {
         let hermes_model = root
             .get("model")
             .is_some_and(|model| model.scalar().is_some() || model.get("provider").is_some());
+        let hermes_approvals = root.get("approvals").is_some_and(|section| section.get("mode").is_some());
         let in_hermes_home = path.ends_with("config.yaml")
             && (folder.join(".env").is_file() || folder.join("profiles").is_dir());
         let dialect = if has(LITELLM_SECTIONS) {
@@ -71,7 +71,7 @@ impl Source {
             || root.get("mcp").is_some_and(|settings| settings.get("servers").is_some())
         {
             Dialect::Client
-        } else if has(HERMES_SECTIONS) || hermes_model || in_hermes_home {
+        } else if has(HERMES_SECTIONS) || hermes_model || hermes_approvals || in_hermes_home {
             Dialect::Hermes
         } else {
             Dialect::Toolyard

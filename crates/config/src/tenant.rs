@@ -10,7 +10,7 @@ use crate::read::{Field, Notes, Section, Unknown};
 use crate::server::{Context, Roster};
 use crate::settings::{ServerDefaults, litellm};
 use crate::source::Dialect;
-use crate::{Author, Diagnostic, Models, Naming, Quotas, RunSettings, Server, Settings, Severity};
+use crate::{Approvals, Author, Diagnostic, Models, Naming, Quotas, RunSettings, Server, Settings, Severity};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -24,6 +24,7 @@ pub struct Tenant {
     pub quotas: Quotas,
     pub agents: Vec<Agent>,
     pub search: ToolSearch,
+    pub approvals: Approvals,
     pub runs: RunSettings,
     pub models: Models,
     /// Its settings are broken, and it has no servers, keys or agents.
@@ -68,6 +69,7 @@ impl Tenant {
             quotas: settings.quotas.clone(),
             agents: Vec::new(),
             search: ToolSearch::default(),
+            approvals: settings.approvals.clone(),
             runs: RunSettings::default(),
             models: Models::default(),
             fault: None,
@@ -136,6 +138,7 @@ impl Draft {
         if dialect != Dialect::Client {
             self.tenant.runs.read(part);
         }
+        self.tenant.approvals.read(part);
         let call_timeout =
             part.read("timeouts", |all| all.get("mcp")?.get("tool_call")?.leniently(Field::period));
         Entries { servers, keys, call_timeout }

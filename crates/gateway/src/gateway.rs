@@ -15,6 +15,7 @@ use toolyard_policy::{KeyHash, Subject, TenantId};
 use toolyard_store::{Journal, SpendMark, Store};
 use toolyard_upstream::{Osv, PrivatePaths};
 
+use crate::assertion::SigningKeys;
 use crate::server::Shares;
 use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
 
@@ -22,7 +23,7 @@ const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
-    common: Arc<Common>,
+    pub(crate) common: Arc<Common>,
     tenants: ArcSwap<imbl::OrdMap<TenantId, Arc<Tenant>>>,
     changing_tenants: Mutex<()>,
     spend_read: Mutex<SpendMark>,
@@ -46,6 +47,7 @@ pub(crate) struct Common {
     pub(crate) private_paths: PrivatePaths,
     pub(crate) keyring: Keyring,
     pub(crate) sealer: Sealer,
+    pub(crate) signing_keys: ArcSwap<SigningKeys>,
     pub(crate) store: Store,
     pub(crate) journal: Option<Journal>,
     pub(crate) folder: Option<PathBuf>,
@@ -93,6 +95,7 @@ impl Gateway {
             private_paths: PrivatePaths::default(),
             keyring: Keyring::new(master_key),
             sealer: Sealer::new(&store.sealing_key()),
+            signing_keys: ArcSwap::from_pointee(SigningKeys::first(&store)),
             store,
             journal,
             folder,

@@ -4,7 +4,10 @@
 //! [`call`] itself. Nothing here knows HTTP statuses or where configuration is stored.
 
 mod access;
+mod approval;
+mod assertion;
 mod call;
+mod canonical;
 mod catalog;
 mod gateway;
 mod run;
@@ -16,6 +19,8 @@ mod tenant;
 pub mod mcp;
 
 pub use access::{Access, Client, Door, View};
+pub use approval::{Allowance, Choice, Pending, Unapproved};
+pub use assertion::SIGNING_KEYS;
 pub use call::{
     Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, ToolSpan, call,
 };

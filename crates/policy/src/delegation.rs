@@ -152,6 +152,7 @@ fn key_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Excess> {
     // A role on the key itself would outlast a later demotion of the user.
     let own_role = bound_key.role.unwrap_or(Role::InternalUserViewer);
     require(new_key.role.is_none_or(|role| own_role.includes(role)), "user_role")?;
+    require(bound_key.can_approve || !new_key.can_approve, "can_approve")?;
 
     let routes = &bound_key.allowed_routes;
     let listed = !new_key.allowed_routes.is_empty()

@@ -28,6 +28,9 @@ pub struct Principal {
     /// A user's role. A key with none takes its user's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<Role>,
+    /// Whether a key may answer its tenant's approvals, as an admin may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub can_approve: bool,
     /// A key's team.
     #[serde(default, skip_serializing_if = "is_default")]
     pub team: Option<Arc<str>>,
@@ -72,6 +75,7 @@ impl Principal {
             grant: None,
             access_groups: Names::default(),
             role: None,
+            can_approve: false,
             team: None,
             user: None,
             organization: None,

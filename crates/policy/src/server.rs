@@ -26,6 +26,8 @@ pub struct ServerRules {
     pub allowed_tools: Names,
     pub tool_allowlist_enforced: bool,
     pub disallowed_tools: Names,
+    /// Names or globs of the tools whose calls wait for an approval, whatever their hints.
+    pub require_approval: Names,
     /// By tool, the top-level arguments that it may be given.
     pub allowed_params: BTreeMap<String, Names>,
     pub prompts: bool,
@@ -50,6 +52,7 @@ impl ServerRules {
             allowed_tools: Names::default(),
             tool_allowlist_enforced: false,
             disallowed_tools: Names::default(),
+            require_approval: Names::default(),
             allowed_params: BTreeMap::new(),
             prompts: true,
             resources: true,
@@ -67,6 +70,11 @@ impl ServerRules {
     /// What one successful call of `tool` costs.
     pub fn price(&self, tool: &str) -> f64 {
         self.tool_prices.get(tool).copied().unwrap_or(self.default_price)
+    }
+
+    pub fn requires_approval(&self, tool: &str) -> bool {
+        self.lists_tool(&self.require_approval, tool)
+            || self.require_approval.iter().any(|pattern| glob::matches(pattern, tool))
     }
 
     /// Whether the server's own filters let anybody have `tool`.

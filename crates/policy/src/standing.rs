@@ -105,6 +105,12 @@ impl<'a> Standing<'a> {
         self.role() == Role::ProxyAdmin
     }
 
+    /// Whether the caller may answer approvals. A run never may, whoever started it.
+    pub fn may_approve(&self) -> bool {
+        let is_entrusted = self.key().is_some_and(|key| key.can_approve) && !self.role().is_read_only();
+        self.caller.run.is_none() && (self.is_admin() || is_entrusted)
+    }
+
     /// For a secret in its grace period, this is the key that replaced it.
     pub fn key(&self) -> Option<&'a Principal> {
         self.chain.key

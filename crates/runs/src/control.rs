@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolyard_gateway::{Access, Ending, MASTER_KEY_NAME};
+use toolyard_gateway::{Access, Choice, Ending, MASTER_KEY_NAME};
 use toolyard_wire::{Json, Object};
 
 use crate::log::Log;
@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, Runs};
 const STOP_WAIT: Duration = Duration::from_secs(5);
 
 /// A caller, as far as it decides which runs are its own.
+#[derive(Clone)]
 pub(crate) struct Viewer {
     pub(crate) owner: String,
     /// Set for a run's token, which sees that run and those below it.
@@ -63,7 +64,11 @@ impl Found {
 
 impl Runs {
     pub(crate) async fn find(&self, access: &Access, id: &str) -> Result<Found, Error> {
-        let (viewer, tenant) = (Viewer::of(access)?, access.tenant().id());
+        self.find_as(&Viewer::of(access)?, access, id).await
+    }
+
+    async fn find_as(&self, viewer: &Viewer, access: &Access, id: &str) -> Result<Found, Error> {
+        let tenant = access.tenant().id();
         let (owner, found) = match self.saver.find(tenant, id) {
             Some(log) => (log.owner.clone(), Found { story: log.story(), log: Some(log) }),
             None => {
@@ -125,29 +130,54 @@ impl Runs {
         Ok(Object::new().with("object", "hermes.run.steer").with("run_id", id).with("accepted", true).into())
     }
 
-    /// Answers what the run's `approval.request` events ask.
-    pub async fn answer(&self, access: &Access, id: &str, body: &Object) -> Result<Json, Error> {
-        let found = self.find(access, id).await?;
-        Viewer::of(access)?.refuse_token("answer for the run")?;
-        let answer = Answer::read(body)?;
+    /// Answers what the run's `approval.request` events ask. A server's form is for the run's owner, and a tool
+    /// call for an approver: `settle` answers one of those, and says whether it was still waiting.
+    pub async fn answer<F: Future<Output = Result<bool, Error>>>(
+        &self,
+        access: &Access,
+        id: &str,
+        body: &Object,
+        settle: impl Fn(String, Choice) -> F,
+    ) -> Result<Json, Error> {
+        let viewer = Viewer::of(access)?;
+        let may_approve = access.standing(access.tenant().state().policy())?.may_approve();
+        let as_approver = Viewer { reads_all: viewer.reads_all || may_approve, ..viewer.clone() };
+        let found = self.find_as(&as_approver, access, id).await?;
+        viewer.refuse_token("answer for the run")?;
+        let Answer { choice, request_id, all, content } = Answer::read(body)?;
         if found.story.summary.status.is_final() {
             return Err(Error::new(ErrorKind::Conflict, "approval_not_active", "The run has ended"));
         }
-        let Answer { choice, request_id, all, content } = &answer;
-        let resolved = found.live()?.answer_forms(request_id.as_deref(), *all, choice, content);
+        let log = found.live()?;
+        let mut chosen = log.unanswered();
+        chosen.retain(|asked| asked.is_call || viewer.sees(&log.owner, &found.story));
+        chosen.retain(|asked| request_id.as_ref().is_none_or(|id| *id == asked.id));
+        chosen.truncate(if all { usize::MAX } else { 1 });
+        if !may_approve && chosen.iter().any(|asked| asked.is_call) {
+            let why =
+                "Only an admin, or a key with `can_approve`, may answer for a tool call. Ask one of them";
+            return Err(Error::new(ErrorKind::Forbidden, "approval_not_allowed", why));
+        }
+        let mut resolved = 0_u64;
+        for asked in chosen {
+            resolved += u64::from(match asked.is_call {
+                true => settle(asked.id, choice).await?,
+                false => log.answer_form(&asked.id, choice, &content),
+            });
+        }
         if resolved == 0 {
             let why = "The run does not wait for that answer. Its `approval.request` events say what it asks";
             return Err(Error::new(ErrorKind::Conflict, "approval_not_pending", why));
         }
         let mut reply = Object::new().with("object", "hermes.run.approval_response").with("run_id", id);
-        reply = reply.with("choice", *choice).with("resolved", resolved as u64);
+        reply = reply.with("choice", choice.name()).with("resolved", resolved);
         request_id.iter().for_each(|id| reply.set("request_id", id.as_str()));
         Ok(reply.into())
     }
 }
 
 struct Answer {
-    choice: &'static str,
+    choice: Choice,
     request_id: Option<String>,
     all: bool,
     /// The values of a form's fields.
@@ -157,18 +187,9 @@ struct Answer {
 impl Answer {
     fn read(body: &Object) -> Result<Answer, Error> {
         let refuse = |code, why: &str| Error::new(ErrorKind::Invalid, code, why);
-        let choice = match &*body.str("choice").unwrap_or_default().trim().to_ascii_lowercase() {
-            "once" | "approve" | "approved" | "allow" => "once",
-            "session" => "session",
-            "always" => "always",
-            "deny" => "deny",
-            _ => {
-                return Err(refuse(
-                    "invalid_approval_choice",
-                    "`choice` must be once, session, always or deny",
-                ));
-            }
-        };
+        let choice = Choice::parse(&body.str("choice").unwrap_or_default()).ok_or_else(|| {
+            refuse("invalid_approval_choice", "`choice` must be once, session, always or deny")
+        })?;
         let request_id = body.present("request_id").map(|id| {
             let id = id.as_str().map(String::from).filter(|id| (1..=256).contains(&id.chars().count()));
             id.ok_or_else(|| refuse("invalid_approval_request", "`request_id` must be 1 to 256 characters"))

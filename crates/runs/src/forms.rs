@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use toolyard_gateway::Choice;
 use toolyard_wire::{Json, Object};
 
 use crate::log::Log;
@@ -67,20 +68,14 @@ fn request(id: &str, server: &str, params: &Object) -> Object {
 }
 
 impl Log {
-    /// Answers the form with this id, or else the oldest or `all`, and returns how many that were. Any choice but
-    /// `deny` accepts, with `content` as the fields' values.
-    pub(crate) fn answer_forms(&self, id: Option<&str>, all: bool, choice: &str, content: &Object) -> usize {
-        let most = if all { usize::MAX } else { 1 };
+    /// Returns whether the form was still open. Any choice but `deny` accepts, with `content` as the fields' values.
+    pub(crate) fn answer_form(&self, id: &str, choice: Choice, content: &Object) -> bool {
         let mut open = self.forms.0.lock();
-        let chosen: Vec<_> =
-            open.extract_if(.., |form| id.is_none_or(|id| id == form.id)).take(most).collect();
-        let count = chosen.len();
-        for form in chosen {
-            self.note_answer(&form.id, choice);
-            let accepted = || action("accept").with("content", content.clone());
-            let _ = form.answer.send(if choice == "deny" { action("decline") } else { accepted() });
-        }
-        count
+        let Some(form) = open.extract_if(.., |form| form.id == id).next() else { return false };
+        self.note_answer(id, choice.name());
+        let accepted = || action("accept").with("content", content.clone());
+        let _ = form.answer.send(if choice == Choice::Deny { action("decline") } else { accepted() });
+        true
     }
 
     fn note_answer(&self, id: &str, choice: &str) {

@@ -60,6 +60,13 @@ pub(crate) enum Outcome {
     Interrupted,
 }
 
+/// An `approval.request` that waits for its answer.
+pub(crate) struct Unanswered {
+    pub(crate) id: String,
+    /// A tool call on the gateway's desk, rather than a server's form.
+    pub(crate) is_call: bool,
+}
+
 /// What follows a given event.
 pub(crate) enum Following {
     Events(Vec<(u64, Json)>),
@@ -155,6 +162,17 @@ impl Log {
                 self.saver.enqueue(&log.tenant, &log.id);
             }
         }
+    }
+
+    /// The oldest first.
+    pub(crate) fn unanswered(&self) -> Vec<Unanswered> {
+        let read = |event: &Object| {
+            Some(Unanswered {
+                id: event.str("request_id")?.into_owned(),
+                is_call: event.get("tool").is_some(),
+            })
+        };
+        self.state.lock().asking.iter().filter_map(read).collect()
     }
 
     pub(crate) fn count_tokens(&self, input: u64, output: u64) {

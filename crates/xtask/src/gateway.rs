@@ -12,6 +12,7 @@ use crate::process::Process;
 
 pub(crate) const MASTER_KEY: &str = "sk-xtask-master-0123456789abcdef";
 const CONFIG: &str = "toolyard.json";
+const ANY_PORT: &str = "127.0.0.1:0";
 
 pub(crate) struct Gateway {
     pub(crate) process: Process,
@@ -29,16 +30,29 @@ impl Gateway {
     }
 
     /// Starts on the config and data that are in `folder`.
-    pub(crate) fn start_in(folder: TempDir, mut command: Command, arguments: &[&str]) -> Result<Gateway> {
+    pub(crate) fn start_in(folder: TempDir, command: Command, arguments: &[&str]) -> Result<Gateway> {
+        Gateway::start_on(ANY_PORT, folder, command, arguments)
+    }
+
+    pub(crate) fn start_on(
+        listen: &str,
+        folder: TempDir,
+        mut command: Command,
+        arguments: &[&str],
+    ) -> Result<Gateway> {
         command.arg("serve").arg("--config").arg(folder.path().join(CONFIG)).args(arguments);
         isolate(&mut command).env("TOOLYARD_MASTER_KEY", MASTER_KEY);
-        Gateway::launch(command, folder)
+        Gateway::launch_on(command, folder, listen)
     }
 
     /// `command` is a whole `toolyard serve` line, but for the address and the data folder, which goes in `folder`.
-    pub(crate) fn launch(mut command: Command, folder: TempDir) -> Result<Gateway> {
+    pub(crate) fn launch(command: Command, folder: TempDir) -> Result<Gateway> {
+        Gateway::launch_on(command, folder, ANY_PORT)
+    }
+
+    fn launch_on(mut command: Command, folder: TempDir, listen: &str) -> Result<Gateway> {
         let data = folder.path().join("data");
-        let mut process = Process::start(command.args(["--listen", "127.0.0.1:0", "--data-dir"]).arg(&data))?;
+        let mut process = Process::start(command.args(["--listen", listen, "--data-dir"]).arg(&data))?;
         let address = process.wait_for("it listened", || {
             let announcement: Value =
                 serde_json::from_slice(&std::fs::read(data.join("gateway.json")).ok()?).ok()?;

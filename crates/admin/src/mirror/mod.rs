@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, FutureExt, Shared};
 use toolyard_auth::Holder;
 use toolyard_config::Config;
 use toolyard_gateway::mcp::TOMBSTONE;
-use toolyard_gateway::{Changes, Gateway};
+use toolyard_gateway::{Changes, Gateway, SIGNING_KEYS};
 use toolyard_policy::{KeyHash, Principal, PrincipalId, TenantId};
 use toolyard_store::{Change, Document, Position};
 
@@ -123,6 +123,9 @@ impl Mirror {
         let Ok(tenant) = TenantId::new(tenant) else { return };
         if kind == TOMBSTONE {
             self.gateway.tenant(&tenant).inspect(|tenant| tenant.forget_session(id));
+        }
+        if let Some(keys) = document.filter(|_| kind == SIGNING_KEYS && tenant.is_default()) {
+            self.gateway.adopt_signing_keys(keys);
         }
         let Some(address) = Address::parse(kind, id) else { return };
         let shelf = self.stored.shelves.entry(tenant.clone()).or_default();

@@ -8,7 +8,7 @@ use toolyard_gateway::Draft;
 use toolyard_policy::{KeyHash, Principal, ServerId, TenantId};
 use toolyard_store::Document;
 
-use crate::object::{ACCESS_GROUP, Address, Object, SERVER, TENANT, TOOLSET};
+use crate::object::{ACCESS_GROUP, ALLOWANCE, Address, Object, SERVER, TENANT, TOOLSET};
 use crate::{StoredServer, StoredTenant};
 
 /// All that is stored, in use or not, so that a reload needs no database. A clone is O(1).
@@ -109,6 +109,10 @@ impl Shelf {
                 draft.put_access_group((**group).clone());
                 None
             }
+            Some(Object::Allowance(allowance)) => {
+                draft.put_allowance(allowance.clone());
+                None
+            }
             Some(Object::Tenant(tenant)) if files.file_servers.is_none() => {
                 draft.set_quotas(Some(tenant.quotas_over(&files.settings.quotas)));
                 draft.set_suspended(tenant.suspended);
@@ -178,6 +182,7 @@ pub(super) fn withdraw(address: &Address, draft: &mut Draft<'_>) {
         }
         TOOLSET => draft.remove_toolset(&address.id),
         ACCESS_GROUP => draft.remove_access_group(&address.id),
+        ALLOWANCE => draft.remove_allowance(&address.id),
         _ => {
             let is_stored = |id: &_| draft.state().policy().principal(id).is_some_and(|now| !now.from_file);
             if let Some(id) = address.principal().filter(is_stored) {

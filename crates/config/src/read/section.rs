@@ -34,7 +34,7 @@ const RESTRICTING: &[&str] = &[
 
 /// Known keys that restrict without saying so in their name.
 const ALSO_RESTRICTING: &[&str] =
-    &["tools", "prompts", "resources", "available_on_public_internet", "quotas"];
+    &["tools", "prompts", "resources", "available_on_public_internet", "quotas", "assertion"];
 
 pub(crate) struct Section<'a> {
     pub(crate) field: Field<'a>,

@@ -34,6 +34,10 @@ pub(super) fn read(entry: &mut Section<'_>, rules: &mut ServerRules, document: &
         rules.allowed_params =
             tools.members().map(|(tool, list)| (tool.to_owned(), list.names().into())).collect();
     }
+    entry.set("require_approval", &mut rules.require_approval, |field| match field.as_switch() {
+        Some(all) => Some(all.then_some("*".to_owned()).into_iter().collect()),
+        None => Some(field.names().into()),
+    });
     entry.get("pinned_tools").inspect(|field| field.unenforced("pinning tools' definitions"));
 
     if let Some(labels) = entry.any(&["access_groups", "mcp_access_groups"]) {

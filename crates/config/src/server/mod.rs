@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod assertion;
 mod caller;
 mod credentials;
 mod http;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::{Author, server_from_document};
+pub use assertion::Assertion;
 pub use caller::{CallerInput, Missing, MissingCredential};
 use credentials::{Credentials, header_prefix};
 pub use questions::{Sampling, SamplingLog};
@@ -59,6 +61,8 @@ pub struct Server {
     pub prefix: Option<String>,
     pub isolation: Option<Isolation>,
     pub untrusted: bool,
+    /// Set if each request is to carry a signed statement of who makes it.
+    pub assertion: Option<Assertion>,
     pub sandbox: SandboxSetting,
     /// Whether it may ask a caller's model.
     pub sampling: bool,
@@ -177,6 +181,7 @@ impl Server {
             prefix: entry.read("prefix", Field::text),
             isolation: entry.read("isolation", |field| field.choice(ISOLATIONS)),
             untrusted,
+            assertion: entry.read("assertion", Assertion::read),
             sandbox: reached.sandbox,
             sampling: may_sample.unwrap_or(may_ask),
             own_sampling,

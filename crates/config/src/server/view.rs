@@ -44,6 +44,9 @@ impl Server {
             ISOLATIONS.iter().find(|(_, kind)| Some(*kind) == self.isolation).map(|(name, _)| *name),
         );
         view.put("trust", if self.untrusted { "untrusted" } else { "full" });
+        view.put_unless_empty("require_approval", rules.require_approval.to_vec().into());
+        let assertion = self.assertion.as_ref();
+        view.put("assertion", assertion.map(|it| json!({"audience": it.audience, "ttl": seconds(it.ttl)})));
         view.put("sandbox", sandbox(&self.sandbox));
         view.put("sampling", self.sampling);
         view.put("elicitation", self.elicitation);

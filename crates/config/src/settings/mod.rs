@@ -17,7 +17,7 @@ use toolyard_policy::Rules;
 use toolyard_wire::Secret;
 
 use crate::read::{Field, Section, Unknown, truth};
-use crate::{Diagnostic, Environment};
+use crate::{Approvals, Diagnostic, Environment};
 
 const OSV_ENDPOINT: &str = "https://api.osv.dev/v1/query";
 const PRIVATE_NETWORKS: &[&str] =
@@ -52,6 +52,7 @@ pub struct Settings {
     pub naming: Naming,
     pub rules: Rules,
     pub(crate) servers: ServerDefaults,
+    pub(crate) approvals: Approvals,
     /// LiteLLM lists programs by name, and takes them from any folder.
     pub(crate) stdio_in_any_folder: bool,
     pub(crate) litellm_timeout: Duration,
@@ -80,6 +81,7 @@ impl Default for Settings {
             naming: Naming::default(),
             rules: Rules::default(),
             servers: ServerDefaults::default(),
+            approvals: Approvals::default(),
             stdio_in_any_folder: false,
             litellm_timeout: Duration::from_secs(60),
             litellm_listing_timeout: Duration::from_secs(30),
@@ -144,6 +146,7 @@ impl Settings {
         }
         self.naming.read(top);
         self.servers.read(top);
+        self.approvals.read_defaults(top);
         for (key, feature) in [("redis_url", "Redis"), ("redis", "Redis"), ("jwt", "signing in with a JWT")] {
             top.get(key).inspect(|field| field.unsupported(feature));
         }

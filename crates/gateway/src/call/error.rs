@@ -9,7 +9,7 @@ use toolyard_wire::{Era, Json, RpcError, adapt, code};
 use super::Exceeded;
 use crate::catalog::Target;
 use crate::server::Lane;
-use crate::{Access, Server, Trouble};
+use crate::{Access, Server, Trouble, Unapproved};
 
 /// Its text gives cause and remedy, and holds no secret. For [`Failure::Hidden`] it tells more than an MCP client
 /// is to learn.
@@ -36,7 +36,7 @@ pub enum Failure {
     /// The arguments do not fit a tool that the gateway itself reads them for.
     Misfit(String),
     Limit(Exceeded),
-    NeedsApproval,
+    Unapproved(Unapproved),
     /// The audit log cannot take its record.
     Unrecorded(String),
     Server(Trouble),
@@ -134,11 +134,7 @@ impl fmt::Display for CallError {
             }
             Failure::Misfit(why) => f.write_str(why),
             Failure::Limit(exceeded) => exceeded.fmt(f),
-            Failure::NeedsApproval => write!(
-                f,
-                "The tool did not run: server `{server}` is untrusted, so only its read-only tools may be called \
-                 without an approval, and nobody can be asked for one. An admin can set `trust: full`"
-            ),
+            Failure::Unapproved(why) => write!(f, "The tool did not run: {why}"),
             Failure::Unrecorded(why) => {
                 write!(f, "The call was not sent, since it cannot be recorded: {why}")
             }

@@ -1,4 +1,4 @@
-//! The one path of a call: resolve the name, decide, count, connect, record, send.
+//! The one path of a call: resolve the name, decide, count, await approval, connect, record, send.
 //!
 //! Every front door comes through [`call`]. It makes no database query, takes no lock beyond its tenant's and
 //! server's own, and builds no tree of the payload.
@@ -32,7 +32,7 @@ use self::limits::{Charge, Slot};
 use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
 use crate::search::{Finder, Step};
-use crate::{Access, View};
+use crate::{Access, View, approval};
 
 /// A call that has been counted and recorded, and has not ended.
 pub(crate) struct Underway {
@@ -98,6 +98,11 @@ async fn run(
     let decided_on = access.tenant.version();
     let headers = call.prepare(access, &target).map_err(fail)?;
     let (_slot, charge) = admit(access, &call, &target, underway.is_none()).map_err(fail)?;
+    // A later round goes on under the first one's approval. Its state is bound to the arguments, and brings
+    // `underway` only once.
+    if call.kind == CallKind::Tool && underway.is_none() && approval::is_needed(&target) {
+        Box::pin(await_approval(access, &call, &target, entry)).await.map_err(fail)?;
+    }
     let (lane, info) =
         target.server.connect(access).await.map_err(|trouble| fail(Failure::Server(trouble)))?;
     // Connecting can take long, and a change must hold at once.
@@ -119,6 +124,17 @@ async fn run(
         in_run::scrub(run, &mut result);
     }
     Ok(Reply::new(access, kind, &asked_for, &target, &lane, era, result.map_err(fail)?))
+}
+
+async fn await_approval(
+    access: &Access,
+    call: &Call,
+    target: &Target,
+    entry: &Entry<'_>,
+) -> Result<(), Failure> {
+    approval::obtain(access, call, target, entry.started).await?;
+    let arguments = call.params.present("arguments");
+    with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))
 }
 
 /// Whether the caller may use `target` at this moment.
@@ -156,9 +172,6 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
             check_arguments(permit, target.own_name(), arguments)?;
             if let Some(utility) = target.offer().and_then(|tool| tool.utility) {
                 utility::check(utility, call)?;
-            }
-            if target.server.config().untrusted && !target.offer().is_some_and(|tool| tool.read_only) {
-                return Err(Failure::NeedsApproval);
             }
             price = permit.rules().price(target.own_name());
         }

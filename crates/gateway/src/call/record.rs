@@ -21,7 +21,7 @@ const LONGEST_TAG: usize = 256;
 pub(super) struct Entry<'a> {
     access: &'a Access,
     kind: Kind,
-    started: Timestamp,
+    pub(super) started: Timestamp,
     name: Option<String>,
     arguments: Option<Json>,
     metadata: Option<Json>,

@@ -10,11 +10,11 @@ use toolyard_wire::{ClientCapabilities, Era, Json, Object, RpcError, code};
 
 use super::request::Headers;
 use super::{Call, CallKind, Failure, asks_for_input, authorize};
-use crate::Access;
 use crate::catalog::{Target, resolve_name};
 use crate::mcp::{Relay, Source};
 use crate::server::Lane;
 use crate::stand_in::StandIn;
+use crate::{Access, assertion};
 
 const MOST_ROUNDS: u32 = 32;
 /// Between rounds that ask nothing, in which the server only wants to be called again. It doubles.
@@ -94,9 +94,12 @@ impl Hop<'_> {
     async fn request(
         &self,
         call: &Call,
-        params: Object,
+        mut params: Object,
         headers: &[(http::HeaderName, http::HeaderValue)],
     ) -> Result<Object, Fault> {
+        if let Some(wanted) = &self.target.server.config().assertion {
+            assertion::attach(wanted, self.access, &self.target.server, call.kind, &mut params);
+        }
         let client = &self.access.client;
         let mut request = Request::new(call.kind.method(), params);
         request.client = self.access.client_id();

@@ -81,7 +81,7 @@ fn failure(access: &Access, binding: &Binding, relay: Option<&Relay>, error: Cal
         Failure::Argument(_)
         | Failure::Misfit(_)
         | Failure::Limit(_)
-        | Failure::NeedsApproval
+        | Failure::Unapproved(_)
         | Failure::Unrecorded(_)
         | Failure::Server(_)
             if kind == CallKind::Tool =>
@@ -113,7 +113,7 @@ pub(super) fn protocol_error(access: &Access, kind: CallKind, name: &str, error:
         Failure::Ambiguous(_) | Failure::Argument(_) | Failure::Misfit(_) => {
             RpcError::invalid_params(error.to_string())
         }
-        Failure::NeedsApproval => RpcError::new(code::DENIED, error.to_string()),
+        Failure::Unapproved(_) => RpcError::new(code::DENIED, error.to_string()),
         Failure::Limit(_) => RpcError::new(code::LIMIT, error.to_string()),
         Failure::Unrecorded(_) | Failure::Server(_) => RpcError::new(code::UNAVAILABLE, error.to_string()),
     }

@@ -23,8 +23,8 @@ use super::calls::{perform, protocol_error};
 use super::exchange::{Outcome, Work};
 use super::relay::Relay;
 use super::signed;
-use crate::Access;
 use crate::call::{Call, CallError, CallKind, Continuation, Reply, Underway, authorize};
+use crate::{Access, canonical};
 
 /// What a `requestState` is valid for, besides its caller.
 pub(super) struct Binding {
@@ -74,14 +74,9 @@ impl Binding {
 
     /// A client may encode the same arguments differently in its retry, so their meaning counts, not their bytes.
     fn digest(&self) -> [u8; 32] {
-        let arguments = self.arguments.clone().unwrap_or(Json::EMPTY_OBJECT);
-        let sorted = arguments.decode::<serde_json::Value>().map(|mut value| {
-            value.sort_all_objects();
-            Json::from(value)
-        });
         let named = Json::of(&(self.kind.method(), &self.name));
         Sha256::new_with_prefix(named.as_bytes())
-            .chain_update(sorted.unwrap_or(arguments).as_bytes())
+            .chain_update(canonical::digest(self.arguments.as_ref()))
             .finalize()
             .into()
     }

@@ -8,7 +8,7 @@ use toolyard_config::Quotas;
 use toolyard_policy::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, Toolset};
 
 use super::{State, Tenant};
-use crate::Server;
+use crate::{Allowance, Server};
 
 pub struct Draft<'a> {
     tenant: &'a Tenant,
@@ -115,6 +115,14 @@ impl<'a> Draft<'a> {
 
     pub fn remove_access_group(&mut self, id: &str) {
         self.state.policy.remove_access_group(id);
+    }
+
+    pub fn put_allowance(&mut self, allowance: Arc<Allowance>) {
+        self.state.allowances.insert(allowance.id.clone(), allowance);
+    }
+
+    pub fn remove_allowance(&mut self, id: &str) {
+        self.state.allowances.remove(id);
     }
 
     /// Quotas that stand in for the file's.

@@ -20,6 +20,7 @@ use toolyard_upstream::{FolderCache, Host, HostOptions, ListKind, SchemaCache};
 pub use draft::{Changes, Draft};
 pub use state::State;
 
+use crate::approval::Desk;
 use crate::call::Meters;
 use crate::catalog::Links;
 use crate::gateway::Common;
@@ -52,6 +53,7 @@ pub struct Tenant {
     pub(crate) duplexes: Duplexes,
     pub(crate) seats: Seats,
     pub(crate) waiting: Waiting,
+    pub(crate) desk: Desk,
     pub(crate) links: Links,
     pub(crate) meters: Meters,
     pub(crate) checks: Checks,
@@ -86,6 +88,7 @@ impl Tenant {
             duplexes: Duplexes::default(),
             seats: Seats::default(),
             waiting: Waiting::default(),
+            desk: Desk::default(),
             links: Links::default(),
             meters: Meters::default(),
             checks: Checks::new(),

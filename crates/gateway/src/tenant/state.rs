@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use toolyard_config::{Agent, Models, Naming, Quotas, RunSettings, ToolSearch};
+use toolyard_config::{Agent, Approvals, Models, Naming, Quotas, RunSettings, ToolSearch};
 use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
 
-use crate::Server;
 use crate::catalog::Namer;
+use crate::{Allowance, Server};
 
 #[derive(Clone)]
 pub struct State {
@@ -20,6 +20,8 @@ pub struct State {
     /// What the file defined, in its order, so that a reload can tell what is gone.
     pub(super) file_servers: Arc<[ServerId]>,
     pub(super) file_keys: Arc<[PrincipalId]>,
+    /// By id.
+    pub(super) allowances: imbl::OrdMap<String, Arc<Allowance>>,
     pub(super) in_file: bool,
     pub(super) stored_quotas: Option<Quotas>,
     pub(super) suspended: bool,
@@ -36,6 +38,7 @@ impl State {
             profile: Arc::new(profile),
             file_servers: Arc::default(),
             file_keys: Arc::default(),
+            allowances: imbl::OrdMap::new(),
             in_file: false,
             stored_quotas: None,
             suspended: false,
@@ -98,6 +101,18 @@ impl State {
 
     pub fn runs(&self) -> &RunSettings {
         &self.profile.runs
+    }
+
+    pub fn approvals(&self) -> &Approvals {
+        &self.profile.approvals
+    }
+
+    pub fn allowances(&self) -> impl Iterator<Item = &Arc<Allowance>> {
+        self.allowances.values()
+    }
+
+    pub(crate) fn is_allowed(&self, allowance: &str) -> bool {
+        self.allowances.contains_key(allowance)
     }
 
     pub fn search(&self) -> &ToolSearch {

@@ -2,6 +2,8 @@
 //!
 //! LiteLLM's field names, statuses and error shapes end here.
 
+mod approvals;
+mod assertions;
 mod bundles;
 mod keys;
 mod operate;
@@ -26,6 +28,8 @@ use crate::router::Table;
 
 pub(crate) fn register(table: &mut Table) {
     operate::register(table);
+    assertions::register(table);
+    approvals::register(&mut Routes { table, shape: Shape::Sentence });
     servers::register(&mut Routes { table, shape: Shape::Sentence });
     sessions::register(&mut Routes { table, shape: Shape::Sentence });
     bundles::register(&mut Routes { table, shape: Shape::SentenceWithConflicts });

@@ -48,6 +48,7 @@ pub(super) fn apply(body: &Body, principal: &mut Principal) -> Result<()> {
             body.set("allowed_routes", &mut principal.allowed_routes)?;
             body.set("key_type", &mut principal.key_type)?;
             body.set("role", &mut principal.role)?;
+            body.set("can_approve", &mut principal.can_approve)?;
             body.set("tags", &mut principal.tags)?;
             apply_expiry(body, principal)?;
         }
@@ -230,6 +231,7 @@ impl Call {
                 "allowed_routes": principal.allowed_routes,
                 "key_type": principal.key_type,
                 "role": principal.role,
+                "can_approve": principal.can_approve,
                 "tags": principal.tags,
                 "expires": principal.expires.map(|time| format!("{time:.6}")),
                 "is_config": principal.from_file,

@@ -6,7 +6,7 @@ use http::{HeaderValue, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use toolyard_config::{Missing, MissingCredential};
-use toolyard_gateway::{CallError, Failure, Limit, Server, Trouble};
+use toolyard_gateway::{CallError, Failure, Limit, Server, Trouble, Unapproved};
 use toolyard_policy::Denial;
 use toolyard_upstream::ErrorKind;
 use toolyard_wire::{Json, Object, adapt};
@@ -28,7 +28,14 @@ pub(super) fn of_call(error: &CallError) -> Result<Object, Rejection> {
         Failure::Ambiguous(_) | Failure::Invalid(_) | Failure::Misfit(_) => {
             coded(StatusCode::BAD_REQUEST, "invalid_request")
         }
-        Failure::NeedsApproval => coded(StatusCode::FORBIDDEN, "approval_required"),
+        Failure::Unapproved(why) => match why {
+            Unapproved::Denied => coded(StatusCode::FORBIDDEN, "approval_denied"),
+            Unapproved::Crowded => coded(StatusCode::TOO_MANY_REQUESTS, "too_many_approvals"),
+            Unapproved::ServerChanged | Unapproved::Stopping => {
+                coded(StatusCode::SERVICE_UNAVAILABLE, "approval_interrupted")
+            }
+            _ => coded(StatusCode::FORBIDDEN, "approval_required"),
+        },
         Failure::Limit(exceeded) => {
             let rejection = match exceeded.limit {
                 Limit::Budget(_) => {

@@ -80,7 +80,25 @@ async fn events(request: Incoming) -> Outcome {
 
 async fn answer(mut request: Incoming) -> Outcome {
     let body = object(&mut request).await?;
-    ok(request.app.runs.answer(&request.access, &request.param, &body).await?)
+    let Incoming { app, access, param, .. } = &request;
+    let settle = |id: String, choice| async move {
+        match app.admin.answer_approval(access, &id, choice).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == toolyard_admin::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(not_saved(&error)),
+        }
+    };
+    ok(app.runs.answer(access, param, &body, settle).await?)
+}
+
+fn not_saved(error: &toolyard_admin::Error) -> Error {
+    use toolyard_admin::ErrorKind::{Forbidden, Quota, Unauthenticated};
+    let kind = match error.kind() {
+        Unauthenticated => ErrorKind::Unauthenticated,
+        Forbidden | Quota => ErrorKind::Forbidden,
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, "approval_not_saved", error.to_string())
 }
 
 async fn steer(mut request: Incoming) -> Outcome {

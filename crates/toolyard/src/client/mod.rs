@@ -1,6 +1,7 @@
 //! The commands that are clients of a running gateway.
 
 mod api;
+mod approval;
 mod audit;
 mod input;
 mod key;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Run(With<run::Options>),
     /// Show, follow or export the audit log
     Audit(With<audit::Options>),
+    /// See and answer the calls that wait for an approval
+    Approval(With<approval::Options>),
     /// Manage servers
     Server(With<server::Options>),
     /// Manage keys
@@ -54,6 +57,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Call(With { options, target }) => tools::call(&Api::find(target)?, options).await,
         Command::Run(With { options, target }) => run::run(&Api::find(target)?, options).await,
         Command::Audit(With { options, target }) => audit::run(&Api::find(target)?, options).await,
+        Command::Approval(With { options, target }) => approval::run(&Api::find(target)?, options).await,
         Command::Server(With { options, target }) => server::run(&Api::find(target)?, options).await,
         Command::Key(With { options, target }) => key::run(&Api::find(target)?, options).await,
         Command::Tenant(With { options, target }) => tenant::run(&Api::find(target)?, options).await,

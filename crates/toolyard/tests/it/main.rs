@@ -4,6 +4,8 @@ mod postgres;
 mod support;
 mod watch;
 
+mod approvals;
+mod assertions;
 mod audit;
 mod back_pressure;
 mod bad_clients;

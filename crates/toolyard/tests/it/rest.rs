@@ -113,6 +113,7 @@ async fn each_refusal_has_its_status_and_sends_nothing() {
     let filters = json!({"allowed_tools": ["add", "off", "blocked", "absent"], "disallowed_tools": ["off"], "allowed_params": {"add": ["a"]}});
     let grant = json!({"mcp_servers": ["up", "inner", "wary"], "blocked_tools": ["blocked"]});
     let yard = serve(json!({
+        "approvals": {"timeout": "50ms"},
         "internal_networks": ["10.0.0.0/8"],
         "mcp_servers": {
             "up": mock.entry_with(Transport::Http, filters),

@@ -1,5 +1,6 @@
 //! `cargo xtask test-full`: toolyard against other people's programs. What cannot be installed fails.
 
+mod assertions;
 mod conformance;
 mod launchers;
 mod lint;
@@ -34,6 +35,8 @@ enum Part {
     Lint,
     /// The official Python and TypeScript SDKs, through toolyard, to real servers
     Sdks,
+    /// An external run of the Python SDK, and a Python server that verifies its assertions
+    Assertions,
     /// Servers that npx and uvx fetch: the quick start, and a tenant's sandbox
     Launchers,
     /// The MCP conformance suite, with toolyard as server and as client
@@ -52,6 +55,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
         let outcome = match part {
             Part::Lint => lint::run(&mut suite),
             Part::Sdks => sdks::run(&mut suite),
+            Part::Assertions => assertions::run(&mut suite),
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),

@@ -109,6 +109,13 @@ const ROUTES: &[(Needs, &str, &str)] = &[
     (Admin, "DELETE /v1/mcp/toolset/{id} =$toolset", ""),
     (Admin, "DELETE /v1/mcp/server/{id} =$server", ""),
 
+    (Admin, "GET /v1/approvals", ""),
+    (Admin, "POST /v1/approvals/{id} =gone", r#"{"choice": "always"}"#),
+    (Admin, "GET /v1/approvals/always", ""),
+    (Admin, "DELETE /v1/approvals/always/{id} =gone", ""),
+    (Nothing, "GET /.well-known/jwks.json", ""),
+    (Master, "POST /v1/assertions/rotate", ""),
+
     (Master, "POST /v1/tenants", r#"{"name": "$tenant-too"}"#),
     (Master, "GET /v1/tenants", ""),
     (Master, "GET /v1/tenants/{name} =$tenant", ""),
@@ -203,11 +210,13 @@ impl Case {
     }
 
     /// An MCP endpoint may still want a session, or another method. The run has no agent, and asks nothing.
+    /// Nothing has the id `gone`.
     fn admits(&self, status: u16) -> bool {
         let needs_an_agent = matches!(self.pattern, "/v1/runs/{id}/steer" | "/v1/runs/{id}/approval");
         status < 300
             || (needs_an_agent && status == 409)
             || (ENDPOINTS.contains(&self.pattern) && matches!(status, 400 | 404 | 405))
+            || (self.rest == "=gone" && status == 404)
     }
 }
 

@@ -13,6 +13,7 @@ on_both_databases!(
     everything_is_back_after_a_restart,
     spend_counts_everywhere_and_follows_a_regenerated_key,
     a_session_ended_by_an_admin_ends_everywhere,
+    a_lasting_approval_and_a_new_signing_key_hold_everywhere,
 );
 
 const CHANGED: &str = "notifications/tools/list_changed";
@@ -228,4 +229,27 @@ async fn without_the_database_calls_go_on_and_management_is_unavailable() {
         async || (admin.post("/key/block", json!({"key": key.key})).await.status == 200).then_some(());
     eventually("the database's return", blocked).await;
     site.everywhere(&key)[1].wait_for_status(401).await;
+}
+
+async fn a_lasting_approval_and_a_new_signing_key_hold_everywhere(site: Site) {
+    let (admin, mock) = (site.master(), math());
+    let settings = json!({"require_approval": ["add"], "assertion": {"audience": "sums"}});
+    let server = admin.register("one", &mock, settings).await;
+    // An update must keep the settings that it does not mention.
+    assert!(admin.edit(&server, json!({"description": "edited"})).await.status < 300);
+    let key = admin.key_for(&["one"]).await;
+    let (first, ()) = tokio::join!(key.rest_call(&server, "add", three_and_five()), async {
+        let waiting = async || admin.read("/v1/approvals").await["data"].get(0).cloned();
+        let id = text(&eventually("a waiting call", waiting).await["id"]);
+        admin.ok(&format!("/v1/approvals/{id}"), json!({"choice": "always"})).await;
+    });
+    first.expect(200);
+    admin.ok("/v1/assertions/rotate", json!({})).await;
+    let published = admin.read("/.well-known/jwks.json").await;
+    for key in site.everywhere(&key) {
+        let has_heard = async || (key.read("/.well-known/jwks.json").await == published).then_some(());
+        eventually("the new keys", has_heard).await;
+        key.rest_call(&server, "add", three_and_five()).await.expect(200);
+    }
+    assert!(mock.requests("tools/call").iter().all(|call| call.meta("dev.toolyard/assertion").is_string()));
 }

@@ -1,6 +1,7 @@
 //! Runs, against a scripted model and recording servers.
 
 mod agent;
+mod approvals;
 mod external;
 mod lifecycle;
 mod meta;
