@@ -32,7 +32,9 @@ pub use bundles::Assignment;
 pub use error::{Error, ErrorKind, Result};
 pub use notes::{Fields, annotate, new_id, notes};
 pub use object::Object;
-pub use principals::{Edit, Issued, Joining, Secrecy, budget_period};
+pub use principals::{
+    Edit, Issued, Joining, Secrecy, budget_period, period_as_duration, server_rates_as_sent,
+};
 pub use reload::{Reloaded, Sources};
 pub use servers::{ServerView, Sight, StoredServer};
 pub use sessions::SessionView;

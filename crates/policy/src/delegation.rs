@@ -5,9 +5,7 @@ use jiff::Timestamp;
 use crate::chain::Chain;
 use crate::holder::{Holder, ToolList};
 use crate::server::Target;
-use crate::{
-    Grant, KeyType, Limits, MemberRole, Principal, PrincipalId, Role, ServerRules, Snapshot, Standing,
-};
+use crate::{Grant, KeyType, Limits, Principal, PrincipalId, Role, ServerRules, Snapshot, Standing};
 
 /// What a principal that is being saved would have too much of.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,7 +30,7 @@ pub enum Excess {
     Field(&'static str),
 }
 
-/// Both checks are about what is saved. Whether the caller may touch that principal at all is not decided here.
+/// These checks are about what is saved. Whether the caller may touch that principal at all is not decided here.
 impl Standing<'_> {
     /// Whether the caller may create `principal`, or be handed its secret, as when a key is regenerated.
     /// An admin may create anything. Anyone else may create only a key that stays within their own.
@@ -66,6 +64,13 @@ impl Standing<'_> {
         require(old.access_groups == new.access_groups, "access_group_ids")?;
         require(old.role == new.role, "user_role")?;
         limits_within(&[new], &[old])
+    }
+
+    /// Whether the caller's role includes that of a key or a user. The other kinds have no role.
+    pub fn includes_role_of(&self, target: &Principal) -> bool {
+        let users_role = || self.chain.snapshot.principal(&PrincipalId::User(target.user.clone()?))?.role;
+        !matches!(target.id, PrincipalId::Key(_) | PrincipalId::User(_))
+            || self.role().includes(target.role.or_else(users_role).unwrap_or_default())
     }
 }
 
@@ -128,16 +133,14 @@ fn keys<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(Holder<'a>, Holder<'a
     Ok((new.holder(new_key), bound.holder(bound_key)))
 }
 
-/// A new key stays under its maker's team and organizations, and speaks for nobody whom its maker cannot.
+/// A new key stays under its maker's team and organizations, and belongs to its maker's user.
 fn owners_within<'a>(new: &Chain<'a>, own: &Chain<'a>) -> Result<(), Excess> {
     let (Holder { principal: new_key, .. }, Holder { principal: own_key, .. }) = keys(new, own)?;
     let membership = |key: &Principal| new.team?.members.get(key.user.as_ref()?).copied();
     let joins = own_key.team.is_none() && membership(own_key).is_some();
     require(new_key.team == own_key.team || joins, "team_id")?;
-
-    let for_the_team = new_key.user.is_none() || membership(new_key).is_some();
-    let leads = membership(own_key) == Some(MemberRole::Admin);
-    require(new_key.user == own_key.user || (leads && for_the_team), "user_id")?;
+    // Leading a team is not enough: its admin chooses the members, and the key would spend their budgets.
+    require(new_key.user == own_key.user, "user_id")?;
 
     let under = |chain: &Chain<'_>, id: &PrincipalId| chain.principals().any(|principal| principal.id == *id);
     require(own.organizations.iter().flatten().all(|found| under(new, &found.id)), "organization_id")?;
@@ -152,6 +155,8 @@ fn key_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Excess> {
     // A role on the key itself would outlast a later demotion of the user.
     let own_role = bound_key.role.unwrap_or(Role::InternalUserViewer);
     require(new_key.role.is_none_or(|role| own_role.includes(role)), "user_role")?;
+    // And a key without one would rise with the user's promotion.
+    require(new_key.role.is_some() || bound_key.role.is_none(), "role")?;
     require(bound_key.can_approve || !new_key.can_approve, "can_approve")?;
 
     let routes = &bound_key.allowed_routes;

@@ -37,13 +37,7 @@ impl Allowance {
         limits.budget = holder("max_budget").read::<Option<f64>>("max_budget")?.map(|budget| budget.max(0.0));
 
         let timing = holder("budget_duration");
-        let duration = timing.text("budget_duration").map(|text| match text {
-            "hourly" => "1h",
-            "daily" => "24h",
-            "weekly" => "7d",
-            "monthly" => "30d",
-            other => other,
-        });
+        let duration = timing.text("budget_duration").map(crate::period_as_duration);
         let period = duration.map(parse_duration).transpose().map_err(|_| unreadable("budget_duration"))?;
         limits.budget_period_seconds = period.map(|period| period.as_secs().max(1));
         let spend: f64 = row.read("spend")?;

@@ -224,6 +224,11 @@ impl Translation<'_> {
         }
         draft.notes.extend(allowance.duration.map(|text| ("budget_duration".to_owned(), text.into())));
         (draft.principal.limits, draft.spent) = (allowance.limits, allowance.spent);
+        let rates = &mut draft.principal.limits.server_rpm;
+        let sent = serde_json::json!(rates);
+        if crate::principals::pin_rates(&self.policy, rates) {
+            draft.notes.insert(crate::principals::RATES_AS_SENT.to_owned(), sent);
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toolyard_auth::mint_key;
 use toolyard_gateway::Access;
-use toolyard_policy::{KeyHash, PreviousKey, Principal, PrincipalId, Role, Subject};
+use toolyard_policy::{KeyHash, Limits, PreviousKey, Principal, PrincipalId, Subject};
 use toolyard_store::Document;
 use toolyard_wire::Secret;
 
@@ -40,7 +40,7 @@ pub struct Secrecy {
 }
 
 impl Admin {
-    /// Unless the caller is an admin, the key starts with the caller's own user, team and organization.
+    /// Unless the caller is an admin, the key starts with the caller's own user, team, organization and role.
     pub async fn issue_key(&self, access: &Access, secrecy: &Secrecy, edit: Edit<'_>) -> Result<Issued> {
         self.change(access, "key.create", |plan| plan.issue(secrecy, edit)).await
     }
@@ -56,6 +56,10 @@ impl Admin {
         let regenerate = |plan: &mut Plan<'_>| {
             let old = plan.view.managed(id)?;
             let hash = id.key().ok_or_else(|| missing(id))?;
+            // Use is counted by hash: a new secret starts its rates afresh, and misses spend not yet shared.
+            if old.limits != Limits::default() {
+                plan.view.require_admin("regenerate a key that has a budget or a limit of its own")?;
+            }
             let mut new = plan.edited(&old, edit)?;
             plan.view.may_change(&old, &new)?;
             let grace = secrecy.grace.filter(|grace| !grace.is_zero());
@@ -85,6 +89,7 @@ impl Plan<'_> {
                 key.user = key.user.take().or_else(|| maker.user.clone());
                 key.team = key.team.take().or_else(|| maker.team.clone());
                 key.organization = key.organization.take().or_else(|| maker.organization.clone());
+                key.role = key.role.or(maker.role);
             }
             Ok(())
         };
@@ -97,18 +102,13 @@ impl Plan<'_> {
     }
 
     /// Stores `key` under a new secret, if the caller may hold such a key.
-    fn hand_over(&mut self, mut key: Principal, secrecy: &Secrecy) -> Result<Issued> {
+    fn hand_over(&mut self, key: Principal, secrecy: &Secrecy) -> Result<Issued> {
         let standing = self.view.standing()?;
         standing.may_issue(&key)?;
-        if let Some(maker) = standing.key().filter(|_| !standing.is_admin()) {
-            if maker.id.key().map(Subject::Key).as_ref() != Some(&self.view.access.caller().subject) {
-                return Err(Error::only("a key's current secret may create keys, not one that was replaced"));
-            }
-            // Whoever holds the secret must not rise with another user's promotion.
-            if key.role.is_none() && (key.user != maker.user || maker.role.is_some()) {
-                let user = key.user.clone().and_then(|id| self.policy.principal(&PrincipalId::User(id)));
-                key.role = Some(user.and_then(|user| user.role).unwrap_or(Role::InternalUser));
-            }
+        if let Some(maker) = standing.key().filter(|_| !standing.is_admin())
+            && maker.id.key().map(Subject::Key).as_ref() != Some(&self.view.access.caller().subject)
+        {
+            return Err(Error::only("a key's current secret may create keys, not one that was replaced"));
         }
         self.mint(key, secrecy.chosen.as_ref())
     }

@@ -45,12 +45,13 @@ impl Admin {
 }
 
 impl Plan<'_> {
-    /// A new member who is not a user yet becomes one, with no rights.
+    /// A new member who is not a user yet becomes one, with no rights, if an admin adds them.
     pub(super) fn add_missing_users(&mut self, old: &Principal, new: &Principal) -> Result<()> {
         for user in new.members.keys().filter(|user| !old.members.contains_key(*user)) {
             check_id(user)?;
             let id = PrincipalId::User(user.clone());
             if self.policy.principal(&id).is_none() {
+                self.view.require_admin("add a member who is not a user yet")?;
                 self.put_principal(Principal::new(id));
             }
         }

@@ -1,6 +1,7 @@
 //! Keys, teams, users, organizations and end users: one set of operations for all five.
 
 mod keys;
+mod limits;
 mod members;
 mod rights;
 
@@ -12,6 +13,9 @@ use toolyard_policy::{Principal, PrincipalId};
 use toolyard_store::{Payer, Period};
 
 pub use self::keys::{Issued, Secrecy};
+use self::limits::pin_server_rates;
+pub(crate) use self::limits::{RATES_AS_SENT, pin_rates};
+pub use self::limits::{period_as_duration, server_rates_as_sent};
 pub use self::members::Joining;
 use self::rights::Rights;
 use crate::notes::notes;
@@ -124,6 +128,7 @@ impl Plan<'_> {
                 grant.mcp_toolsets = grant.mcp_toolsets.iter().map(pin).collect();
             }
         }
+        pin_server_rates(&self.policy, old, &mut new);
         new.user.iter().try_for_each(|id| check_id(id))?;
         let team = new.team.clone().filter(|_| new.team != old.team).map(PrincipalId::Team);
         let organization = new.organization.clone().filter(|_| new.organization != old.organization);

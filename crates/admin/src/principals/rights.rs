@@ -2,8 +2,8 @@
 
 use toolyard_policy::{MemberRole, Principal, PrincipalId, Snapshot, Standing};
 
-/// A key acts for its user. One that belongs to a team does so only within that team, since the team's admin
-/// may have made it, and must not gain what that user may do elsewhere.
+/// A key acts for its user, but not on what has a stronger role than its own. One that belongs to a team acts
+/// only within that team.
 pub(super) struct Rights<'a> {
     pub(super) standing: Standing<'a>,
     pub(super) policy: &'a Snapshot,
@@ -30,6 +30,9 @@ impl Rights<'_> {
         let Some((own, user)) = self.standing.key().and_then(|key| Some((key, key.user.as_ref()?))) else {
             return false;
         };
+        if !self.standing.includes_role_of(target) {
+            return false;
+        }
         let above = [
             target.team.clone().map(PrincipalId::Team),
             target.organization.clone().map(PrincipalId::Organization),

@@ -30,6 +30,7 @@ const NAMES: &[&str] = &[
     "bearer_token",
     "identity_header",
     "auth",
+    "authorization_url",
 ];
 
 /// With these goes the choice of what the gateway runs, and of where it connects.
@@ -152,7 +153,9 @@ impl Definition {
 
     fn refuse_masks(&self) -> Result<()> {
         let secret_bearing = ["url", "command", "args", "env", "env_vars", "static_headers", "credentials"];
-        match secret_bearing.into_iter().find(|name| self.0.get(*name).is_some_and(has_mask)) {
+        let mut names =
+            secret_bearing.into_iter().chain(TOKEN_URLS.iter().copied()).chain(["authorization_url"]);
+        match names.find(|name| self.0.get(*name).is_some_and(has_mask)) {
             Some(name) => Err(Error::invalid(format!(
                 "`{name}` holds the mask {MASK} where no stored value is behind it; send the whole value"
             ))),

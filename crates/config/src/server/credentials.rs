@@ -8,6 +8,7 @@ use toolyard_wire::Secret;
 
 use super::http::{header_name, header_value, is_few};
 use super::{Context, Document};
+use crate::mask;
 use crate::read::{Field, Section, Unknown};
 use crate::settings::Settings;
 
@@ -69,14 +70,13 @@ const AUTH_TYPES: &[(&str, Auth)] = &[
     ("aws_sigv4", Auth::Unsupported("AWS request signing")),
 ];
 
+/// Shown over the API as a server's `url` is, with what looks like a secret masked.
+const OAUTH_URLS: &[&str] =
+    &["issuer", "authorization_url", "token_url", "registration_url", "token_exchange_endpoint"];
+
 /// Shown over the API as they were given.
 const OAUTH_SETTINGS: &[&str] = &[
-    "issuer",
-    "authorization_url",
-    "token_url",
-    "registration_url",
     "oauth2_flow",
-    "token_exchange_endpoint",
     "audience",
     "subject_token_type",
     "token_exchange_profile",
@@ -157,6 +157,11 @@ impl Credentials {
                 value = section.get("auth_value").or(value.take());
                 oauth.extend(section.all(OAUTH_CREDENTIALS));
             });
+        }
+        for &key in OAUTH_URLS {
+            let Some(field) = entry.get(key) else { continue };
+            document.put(key, field.json(&|field| Some(mask::url(&field.shown()))));
+            oauth.push(field);
         }
         for &key in OAUTH_SETTINGS {
             let Some(field) = entry.get(key) else { continue };

@@ -5,7 +5,7 @@ mod records;
 mod spend_logs;
 
 use http::{Method, StatusCode};
-use toolyard_policy::Denial;
+use toolyard_policy::{Denial, Principal, Standing};
 use toolyard_store::{ErrorKind, Filter, Page, Paging, Store};
 
 use crate::incoming::Incoming;
@@ -32,6 +32,13 @@ struct Reader<'a> {
     is_admin: bool,
 }
 
+/// Whose records count as its own to a key that is no admin's.
+#[derive(Clone, Copy, PartialEq)]
+enum Own {
+    Key,
+    User,
+}
+
 struct Fault {
     status: StatusCode,
     message: String,
@@ -41,15 +48,18 @@ impl<'a> Reader<'a> {
     /// Who may read what: an admin or a viewer, all of the tenant's records; any other key, its own.
     ///
     /// On return, every call that this process has answered is in the database.
-    async fn open(request: &'a Incoming, mut filter: Filter) -> Result<Reader<'a>, Fault> {
+    async fn open(request: &'a Incoming, mut filter: Filter, own: Own) -> Result<Reader<'a>, Fault> {
         let (access, gateway) = (&request.access, request.app.gateway());
         let is_admin = {
             let state = access.tenant().state();
             let standing = access.standing(state.policy())?;
             let is_admin = standing.role().reads_everything();
             if !is_admin {
-                let own = standing.key().and_then(|key| key.id.key()).ok_or(Denial::KeyRequired)?;
-                filter.key_hash = Some(own.to_string());
+                let key = standing.key().ok_or(Denial::KeyRequired)?;
+                let acts_for_user = own == Own::User && access.caller().run.is_none();
+                if !(acts_for_user && confine_to_user(&mut filter, &standing, key)) {
+                    filter.key_hash = Some(key.id.to_string());
+                }
             }
             is_admin
         };
@@ -71,6 +81,20 @@ impl<'a> Reader<'a> {
     async fn count(&self) -> Result<u64, Fault> {
         Ok(self.store.count_records(self.tenant, &self.filter).await?)
     }
+}
+
+/// Narrows `filter` to the key's user, within the key's team. False, with nothing changed, if the key has no
+/// user or a weaker role than its user, or if the filter asks for another user or team.
+fn confine_to_user(filter: &mut Filter, standing: &Standing<'_>, key: &Principal) -> bool {
+    let (Some(user), team) = (key.user.as_deref(), key.team.as_deref()) else { return false };
+    let fits = standing.principals().all(|principal| standing.includes_role_of(principal))
+        && filter.user.as_deref().is_none_or(|asked| asked == user)
+        && filter.team.as_deref().zip(team).is_none_or(|(asked, team)| asked == team);
+    if fits {
+        filter.user = Some(user.to_owned());
+        filter.team = filter.team.take().or_else(|| team.map(str::to_owned));
+    }
+    fits
 }
 
 impl Fault {

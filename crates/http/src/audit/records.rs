@@ -8,7 +8,7 @@ use toolyard_store::{Filter, Kind, Paging, StoredRecord};
 use toolyard_wire::{Json, Object};
 
 use super::query::Query;
-use super::{Fault, Reader};
+use super::{Fault, Own, Reader};
 use crate::incoming::Incoming;
 use crate::reply::{self, Response};
 
@@ -26,7 +26,7 @@ pub(super) async fn list(request: &Incoming) -> Result<Response, Fault> {
     let ledger = query.text("ledger");
     query.refuse_the_rest()?;
 
-    let mut reader = Reader::open(request, filter).await?;
+    let mut reader = Reader::open(request, filter, Own::Key).await?;
     match ledger.as_deref() {
         None => {}
         Some("operator") if request.access.caller().subject == Subject::Master => {

@@ -13,7 +13,7 @@ use toolyard_store::{Filter, Kind, Paging, Status, StoredRecord};
 use toolyard_wire::{Json, Object};
 
 use super::query::Query;
-use super::{Fault, Reader};
+use super::{Fault, Own, Reader};
 use crate::incoming::Incoming;
 use crate::reply::{self, Response};
 
@@ -36,7 +36,7 @@ pub(super) async fn all(request: &Incoming) -> Result<Response, Fault> {
     let mut query = Query::of(&request.uri);
     let filter = filter(request, &mut query)?;
     let summarizes = filter.since.and(filter.until).is_some() && request.flag("summarize") != Some(false);
-    let reader = Reader::open(request, filter).await?;
+    let reader = Reader::open(request, filter, Own::User).await?;
     if summarizes {
         return Ok(reply::json(StatusCode::OK, &days(&reader).await?));
     }
@@ -61,7 +61,7 @@ pub(super) async fn paged(request: &Incoming) -> Result<Response, Fault> {
     let filter = filter(request, &mut query)?;
     let number = u64::from(query.number("page", 1..=u32::MAX)?.unwrap_or(1));
     let size = u64::from(query.number("page_size", 1..=1000)?.unwrap_or(50));
-    let reader = Reader::open(request, filter).await?;
+    let reader = Reader::open(request, filter, Own::User).await?;
     let page = reader.page(Paging::Newest { skip: (number - 1) * size }, size as usize).await?;
     let total = reader.count().await?;
     let body = Object::new()

@@ -1,9 +1,11 @@
 //! `/key/…`
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::Method;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use toolyard_admin::{Error, ErrorKind, Issued, Result, Secrecy, View, notes};
 use toolyard_policy::{KeyHash, Principal, PrincipalId};
@@ -137,14 +139,32 @@ fn refuse_others(call: &Call, view: &View<'_>) -> Result<()> {
     refusals.find(|error| error.kind() == ErrorKind::Forbidden).map_or(Ok(()), Err)
 }
 
+/// The notes that keys are sorted by. Every key's are read for each page, so the rest is passed over.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sortable<'a> {
+    #[serde(borrow)]
+    created_at: Cow<'a, str>,
+    #[serde(borrow)]
+    updated_at: Cow<'a, str>,
+    #[serde(borrow)]
+    key_name: Cow<'a, str>,
+}
+
+impl Sortable<'_> {
+    fn of(key: &Principal) -> Sortable<'_> {
+        serde_json::from_str(key.details.text()).unwrap_or_default()
+    }
+}
+
 fn sort(call: &Call, keys: &mut [&Arc<Principal>]) -> Result<()> {
     let text = |text: Option<&str>| (0, text.unwrap_or_default().to_owned());
     // The bits of a number that is not negative sort as the number does.
     let amount = |amount: f64| (amount.to_bits(), String::new());
     match call.query("sort_by").unwrap_or("created_at") {
-        note @ ("created_at" | "updated_at" | "key_name") => {
-            keys.sort_by_cached_key(|key| text(notes(&key.details).get(note).and_then(Value::as_str)));
-        }
+        "created_at" => keys.sort_by_cached_key(|&key| Sortable::of(key).created_at),
+        "updated_at" => keys.sort_by_cached_key(|&key| Sortable::of(key).updated_at),
+        "key_name" => keys.sort_by_cached_key(|&key| Sortable::of(key).key_name),
         "token" => keys.sort_by_key(|key| key.id.clone()),
         "key_alias" => keys.sort_by_cached_key(|key| text(key.alias.as_deref())),
         "user_id" => keys.sort_by_cached_key(|key| text(key.user.as_deref())),

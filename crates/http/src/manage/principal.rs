@@ -1,12 +1,13 @@
 //! LiteLLM's fields for the five kinds of principal, read into one type and written from it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use toolyard_admin::{Error, Fields, Result, annotate, budget_period, notes};
+use toolyard_admin::{
+    Error, Fields, Result, annotate, budget_period, notes, period_as_duration, server_rates_as_sent,
+};
 use toolyard_config::parse_duration;
 use toolyard_policy::{Grant, MemberRole, Principal, PrincipalId, Snapshot};
 
@@ -16,6 +17,17 @@ use super::request::{Body, Call, stamps};
 /// Members of `object_permission` that are about other things than MCP. They are kept, and shown again.
 const FOREIGN_PERMISSIONS: &[&str] =
     &["vector_stores", "agents", "agent_access_groups", "models", "search_tools", "skills"];
+
+/// Restrictions that LiteLLM enforces and toolyard does not.
+const UNENFORCED: &[&str] = &[
+    "guardrails",
+    "budget_id",
+    "budget_limits",
+    "team_member_budget",
+    "team_member_rpm_limit",
+    "team_member_key_duration",
+    "max_budget_in_team",
+];
 
 /// What LiteLLM calls the id and the alias of this kind.
 fn field_names(id: &PrincipalId) -> (&'static str, &'static str) {
@@ -31,7 +43,14 @@ fn field_names(id: &PrincipalId) -> (&'static str, &'static str) {
 /// Sets the fields that `body` has.
 pub(super) fn apply(body: &Body, principal: &mut Principal) -> Result<()> {
     let mut kept = notes(&principal.details);
-    refuse_unenforced(body, !kept.contains_key("created_at"))?;
+    // Scripts send back the `budget_id` that an organization was shown with.
+    let has_own_budget = matches!(&principal.id, PrincipalId::Organization(id)
+        if body.0.get("budget_id").is_some_and(|sent| *sent == budget_id(id)));
+    refuse_unenforced(
+        body,
+        UNENFORCED.iter().copied().filter(|name| !has_own_budget || *name != "budget_id"),
+    )?;
+    refuse_spend(body, !kept.contains_key("created_at"))?;
     body.set_text(field_names(&principal.id).1, &mut principal.alias)?;
     body.set("blocked", &mut principal.blocked)?;
     body.note::<Fields>("metadata", &mut kept)?;
@@ -68,10 +87,29 @@ pub(super) fn apply(body: &Body, principal: &mut Principal) -> Result<()> {
     Ok(())
 }
 
-fn refuse_unenforced(body: &Body, is_new: bool) -> Result<()> {
-    if body.get::<Vec<Value>>("guardrails")?.is_some_and(|guardrails| !guardrails.is_empty()) {
-        return Err(Error::invalid("toolyard does not enforce `guardrails`; leave them out"));
-    }
+fn refuse_unenforced<'a>(body: &Body, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let is_set = |name: &&str| match body.0.get(*name) {
+        None | Some(Value::Null) => false,
+        Some(Value::String(text)) => !text.is_empty(),
+        Some(Value::Array(items)) => !items.is_empty(),
+        Some(Value::Object(members)) => !members.is_empty(),
+        Some(_) => true,
+    };
+    let refusal = |name| Error::invalid(format!("toolyard does not enforce `{name}` here; leave it out"));
+    names.into_iter().find(is_set).map(refusal).map_or(Ok(()), Err)
+}
+
+/// A membership has no limits of its own.
+pub(super) fn refuse_member_limits(body: &Body) -> Result<()> {
+    refuse_unenforced(body, ["max_budget_in_team", "max_budget_in_organization", "rpm_limit"])
+}
+
+/// LiteLLM keeps an organization's limits in a row of their own, whose id scripts expect.
+fn budget_id(organization: &str) -> String {
+    format!("organization:{organization}")
+}
+
+fn refuse_spend(body: &Body, is_new: bool) -> Result<()> {
     if body.get::<f64>("spend")?.is_some_and(|spend| !is_new || spend != 0.0) {
         return Err(Error::invalid("`spend` is counted and cannot be set; change `max_budget` instead"));
     }
@@ -119,8 +157,10 @@ fn apply_limits(body: &Body, principal: &mut Principal, kept: &mut Fields) -> Re
         return Err(Error::invalid("`max_budget` cannot be negative"));
     }
     if body.0.contains_key("budget_duration") {
+        let text = body.get::<String>("budget_duration")?;
         limits.budget_period_seconds =
-            duration(body, "budget_duration")?.map(|period| period.as_secs().max(1));
+            read_duration(text.as_deref().map(period_as_duration), "budget_duration")?
+                .map(|period| period.as_secs().max(1));
         body.note::<String>("budget_duration", kept)?;
     }
     Ok(())
@@ -135,16 +175,21 @@ fn apply_expiry(body: &Body, key: &mut Principal) -> Result<()> {
     Ok(())
 }
 
-/// `None` for null, and for LiteLLM's other ways of saying "never".
 pub(super) fn duration(body: &Body, name: &str) -> Result<Option<Duration>> {
-    let text = body.get::<String>(name)?.filter(|text| !["", "-1"].contains(&text.as_str()));
-    text.map(|text| parse_duration(&text).map_err(|cause| Error::invalid(format!("`{name}` is {cause}"))))
+    read_duration(body.get::<String>(name)?.as_deref(), name)
+}
+
+/// `None` for null, and for LiteLLM's other ways of saying "never".
+fn read_duration(text: Option<&str>, name: &str) -> Result<Option<Duration>> {
+    text.filter(|text| !["", "-1"].contains(text))
+        .map(|text| parse_duration(text).map_err(|cause| Error::invalid(format!("`{name}` is {cause}"))))
         .transpose()
 }
 
 /// A list of `{user_id or user_email, role}`.
 pub(super) fn members(listed: &[Body], policy: &Snapshot) -> Result<Vec<(Arc<str>, MemberRole)>> {
     let member = |member: &Body| {
+        refuse_member_limits(member)?;
         let role = match member.get::<String>("role")?.as_deref() {
             Some("admin" | "org_admin") => MemberRole::Admin,
             Some("user" | "internal_user" | "internal_user_viewer") | None => MemberRole::User,
@@ -206,7 +251,7 @@ impl Call {
             "budget_duration": period.map(written),
             "budget_reset_at": period.map(|period| period.end()),
             "rpm_limit": limits.rpm,
-            "mcp_rpm_limit": Some(&limits.server_rpm).filter(|limits| !BTreeMap::is_empty(limits)),
+            "mcp_rpm_limit": (!limits.server_rpm.is_empty()).then(|| server_rates_as_sent(principal)),
             "max_parallel_requests": limits.parallel,
             "tpm_limit": kept.get("tpm_limit"),
             "models": kept.get("models").unwrap_or(&json!([])),
@@ -256,8 +301,7 @@ impl Call {
                     let role = if *role == MemberRole::Admin { "org_admin" } else { "internal_user" };
                     json!({"organization_id": id, "user_id": user, "user_role": role})
                 };
-                // LiteLLM keeps an organization's limits in a row of their own, whose id scripts expect.
-                json!({"budget_id": format!("organization:{id}"), "members": members.map(member).collect::<Value>()})
+                json!({"budget_id": budget_id(id), "members": members.map(member).collect::<Value>()})
             }
             PrincipalId::EndUser(_) => json!({}),
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use toolyard_admin::{Error, Result, new_id};
 use toolyard_policy::{MemberRole, Principal, PrincipalId};
 
-use super::principal::{apply, ids, members, user_id};
+use super::principal::{apply, ids, members, refuse_member_limits, user_id};
 use super::request::{Body, Call};
 use super::{Routes, merged, ok};
 use crate::reply::Response;
@@ -104,6 +104,7 @@ impl Call {
     /// Returns the group, and who joined it.
     pub(super) async fn add_members(&self, group: &PrincipalId) -> Result<(Arc<Principal>, Vec<Arc<str>>)> {
         self.body.require::<Value>("member")?;
+        refuse_member_limits(&self.body)?;
         let joining = self.members_of(group, &self.body.objects("member")?).await?;
         let add = |group: &mut Principal| {
             for (user, role) in &joining {
@@ -118,6 +119,7 @@ impl Call {
     }
 
     pub(super) async fn update_member(&self, group: &PrincipalId) -> Result<(Arc<Principal>, Arc<str>)> {
+        refuse_member_limits(&self.body)?;
         self.body.require::<String>("role")?;
         let (user, role) = self.members_of(group, std::slice::from_ref(&self.body)).await?.remove(0);
         let update =

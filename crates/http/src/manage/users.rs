@@ -9,7 +9,7 @@ use toolyard_gateway::MASTER_USER;
 use toolyard_policy::{MemberRole, Principal, PrincipalId, Role};
 
 use super::keys::{issued_row, secrecy};
-use super::principal::{apply, has_email, ids, user_id};
+use super::principal::{apply, has_email, ids, refuse_member_limits, user_id};
 use super::request::{Body, Call};
 use super::{Routes, merged, ok};
 use crate::reply::Response;
@@ -62,6 +62,7 @@ fn groups(body: &Body) -> Result<Vec<(PrincipalId, MemberRole)>> {
             Value::String(id) => (PrincipalId::Team(id.into()), MemberRole::User),
             Value::Object(team) => {
                 let team = Body(team);
+                refuse_member_limits(&team)?;
                 (PrincipalId::Team(team.require("team_id")?), team.get("user_role")?.unwrap_or_default())
             }
             _ => return Err(Error::malformed("`teams` must list the ids of teams")),

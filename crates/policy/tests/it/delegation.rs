@@ -84,7 +84,9 @@ fn a_new_key_keeps_its_makers_owners() {
     let team =
         |role| json!({"user": {}, "team": {"members": {"user": role, "other": "user", "boss": "user"}}});
     let for_user = |user| json!({"team": "team", "user": user});
-    assert_eq!(issue(team("admin"), for_user("other")), Ok(()));
+    assert_eq!(issue(team("admin"), for_user("other")), beyond("user_id"));
+    assert_eq!(issue(team("admin"), json!({"team": "team"})), beyond("user_id"));
+    assert_eq!(issue(team("admin"), for_user("user")), Ok(()));
     assert_eq!(issue(team("admin"), for_user("stranger")), beyond("user_id"));
     assert_eq!(issue(team("user"), for_user("other")), beyond("user_id"));
 
@@ -92,9 +94,9 @@ fn a_new_key_keeps_its_makers_owners() {
     yard.0.put_principal(principal(json!({"user": "boss"}), json!({"role": "proxy_admin"})));
     yard.0.put_principal(principal(json!({"organization": "rich"}), json!({})));
     let issue = |new: &Principal| yard.standing(&own()).may_issue(new);
-    assert_eq!(issue(&key("sk-new", for_user("boss"))), beyond("user_role"));
+    assert_eq!(issue(&key("sk-new", for_user("boss"))), beyond("user_id"));
     assert_eq!(
-        issue(&key("sk-new", json!({"team": "team", "organization": "rich"}))),
+        issue(&key("sk-new", json!({"team": "team", "user": "user", "organization": "rich"}))),
         beyond("organization_id")
     );
     assert_eq!(issue(&principal(json!({"team": "new"}), json!({}))), beyond("kind of principal"));
@@ -113,6 +115,7 @@ fn only_an_admin_widens_what_exists() {
     assert_eq!(change(other(json!({})), other(json!({"blocked": true}))), Ok(()));
     assert_eq!(change(other(json!({"blocked": true})), other(json!({}))), beyond("blocked"));
     assert_eq!(change(other(json!({"user": "capped"})), other(json!({}))), beyond("user_id"));
+    assert_eq!(change(other(json!({"role": "internal_user"})), other(json!({}))), beyond("role"));
 
     let team = |fields| principal(json!({"team": "team"}), fields);
     assert_eq!(change(team(has("a")), team(has(""))), beyond("object_permission"));

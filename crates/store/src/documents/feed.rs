@@ -98,7 +98,7 @@ fn read(sql: &mut dyn Sql, keys: &Keys, since: Position) -> Result<Changes> {
                  ORDER BY c.position, d.version IS NOT NULL, c.kind, c.id";
     let changes = sql.all(query, params![since.0, time::now()], |mut row| {
         let (tenant, kind, id) = (row.string(), row.string(), row.string());
-        match row.maybe_int().and_then(|_| Document::read_or_report(row, keys)) {
+        match row.maybe_int().map(|_| Document::read_or_report(row, keys)) {
             Some(document) => Change::Put(document),
             None if kind == WHOLE_TENANT => Change::TenantDeleted(tenant),
             None => Change::Deleted { tenant, kind, id },

@@ -65,33 +65,39 @@ impl Document {
         serde_json::from_str(self.body.get())
     }
 
-    fn read(mut row: Row<'_>, keys: &Keys) -> Result<Document> {
+    fn read(row: Row<'_>, keys: &Keys) -> Result<Document> {
+        let (document, damage) = Document::salvage(row, keys);
+        damage.map_or(Ok(document), Err)
+    }
+
+    /// A damaged document must not keep every tenant from starting, nor vanish with the limits that it held.
+    fn read_or_report(row: Row<'_>, keys: &Keys) -> Document {
+        let (document, damage) = Document::salvage(row, keys);
+        if let Some(error) = damage {
+            tracing::error!("{error}");
+        }
+        document
+    }
+
+    /// A damaged document keeps its address. Its body is `null`, and it has no secrets.
+    fn salvage(mut row: Row<'_>, keys: &Keys) -> (Document, Option<Error>) {
         let owner @ [tenant, kind, id] = [row.text(), row.text(), row.text()];
-        let damaged = |part: &str| {
+        let list = |text: Option<&str>| text.map_or(Ok(Vec::new()), serde_json::from_str);
+        let version = Position(row.int());
+        let names = list(row.maybe_text()).map_err(|_| "names");
+        let claims = list(row.maybe_text()).map_err(|_| "claims");
+        let expires = row.maybe_int().map(time::timestamp);
+        let body = RawValue::from_string(row.string()).map_err(|_| "JSON");
+        let secrets = row.maybe_blob().map(|sealed| keys.decrypt(owner, sealed).ok_or("secrets")).transpose();
+        let parts = names.and_then(|names| Ok((names, claims?, body?, secrets?)));
+        let damage = parts.as_ref().err().map(|part| {
             Error::internal(format!(
                 "{kind} {id} of tenant {tenant} has damaged {part}; delete it and add it again"
             ))
-        };
-        let list = |text: Option<&str>| text.map_or(Ok(Vec::new()), serde_json::from_str);
-        Ok(Document {
-            tenant: tenant.to_owned(),
-            kind: kind.to_owned(),
-            id: id.to_owned(),
-            version: Position(row.int()),
-            names: list(row.maybe_text()).map_err(|_| damaged("names"))?,
-            claims: list(row.maybe_text()).map_err(|_| damaged("claims"))?,
-            expires: row.maybe_int().map(time::timestamp),
-            body: RawValue::from_string(row.string()).map_err(|_| damaged("JSON"))?,
-            secrets: match row.maybe_blob() {
-                Some(sealed) => Some(keys.decrypt(owner, sealed).ok_or_else(|| damaged("secrets"))?),
-                None => None,
-            },
-        })
-    }
-
-    /// Leaves a damaged document out, so that it cannot keep every tenant from starting.
-    fn read_or_report(row: Row<'_>, keys: &Keys) -> Option<Document> {
-        Document::read(row, keys).inspect_err(|error| tracing::error!("{error}")).ok()
+        });
+        let (names, claims, body, secrets) = parts.unwrap_or_default();
+        let [tenant, kind, id] = owner.map(str::to_owned);
+        (Document { tenant, kind, id, names, claims, body, secrets, expires, version }, damage)
     }
 }
 
@@ -162,7 +168,7 @@ impl Store {
 }
 
 fn select(sql: &mut dyn Sql, keys: &Keys, query: &str, params: &[Value<'_>]) -> Result<Vec<Document>> {
-    Ok(sql.all(query, params, |row| Document::read_or_report(row, keys))?.into_iter().flatten().collect())
+    sql.all(query, params, |row| Document::read_or_report(row, keys))
 }
 
 fn counts(sql: &mut dyn Sql, tenant: &str) -> Result<BTreeMap<String, u64>> {

@@ -55,7 +55,8 @@ async fn secrets_copied_to_another_document_do_not_decrypt(site: Site) {
 
     assert!(store.get("zenith", "server", "s").await.unwrap_err().to_string().contains("damaged secrets"));
     let (documents, _) = store.load_all().await.unwrap();
-    assert_eq!(documents.iter().map(|document| &document.tenant).collect::<Vec<_>>(), ["acme"]);
+    let damaged = documents.iter().find(|document| document.tenant == "zenith").unwrap();
+    assert_eq!((documents.len(), damaged.body.get(), &damaged.secrets), (2, "null", &None));
     store.write(Batch::new().delete("zenith", "server", "s", None)).await.unwrap();
 }
 

@@ -98,6 +98,46 @@ async fn bad_requests_about_keys_are_refused_with_litellms_statuses() {
 }
 
 #[tokio::test]
+async fn limits_that_are_not_enforced_are_refused_unless_empty() {
+    let site = Site::sqlite().await;
+    let admin = site.master();
+    admin
+        .ok(
+            "/team/new",
+            json!({"team_id": "crew", "budget_id": "", "budget_limits": [], "team_member_budget": null}),
+        )
+        .await;
+    let member = json!({"team_id": "crew", "member": {"user_id": "ann"}, "user_id": "ann", "role": "user"});
+    for (path, name, value) in [
+        ("/key/generate", "budget_id", json!("b")),
+        ("/customer/new", "budget_id", json!("b")),
+        ("/key/generate", "budget_limits", json!([{"max_budget": 1}])),
+        ("/team/update", "team_member_budget", json!(0)),
+        ("/team/update", "team_member_rpm_limit", json!(1)),
+        ("/team/update", "team_member_key_duration", json!("1d")),
+        ("/team/member_add", "max_budget_in_team", json!(1)),
+        ("/team/member_update", "max_budget_in_team", json!(1)),
+    ] {
+        assert_contains(typed(admin.post(path, with(member.clone(), json!({name: value}))).await, 400), name);
+    }
+    typed(
+        admin.post("/user/new", json!({"teams": [{"team_id": "crew", "max_budget_in_team": 1}]})).await,
+        400,
+    );
+    let row = admin.ok("/organization/new", json!({"organization_id": "corp"})).await;
+    admin.ok("/organization/update", json!({"organization_id": "corp", "budget_id": row["budget_id"]})).await;
+}
+
+#[tokio::test]
+async fn a_budget_period_may_be_a_word() {
+    let site = Site::sqlite().await;
+    for word in ["hourly", "daily", "weekly", "monthly"] {
+        let row = site.master().ok("/key/generate", json!({"max_budget": 1, "budget_duration": word})).await;
+        assert!(row["budget_duration"] == word && row["budget_reset_at"].is_string(), "{row}");
+    }
+}
+
+#[tokio::test]
 async fn keys_are_listed_in_pages_with_filters() {
     let site = Site::sqlite().await;
     let admin = site.master();

@@ -169,7 +169,7 @@ async fn spend_counts_everywhere_and_follows_a_regenerated_key(site: Site) {
                 .await;
         }
     }
-    let renewed = key.ok("/key/regenerate", json!({"key": key.key})).await;
+    let renewed = admin.ok("/key/regenerate", json!({"key": key.key})).await;
     assert_eq!(renewed["spend"], 1.0);
     key.with(&text(&renewed["key"])).rest_call(&id, "add", three_and_five()).await.expect(422);
 

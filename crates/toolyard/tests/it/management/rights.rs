@@ -1,5 +1,7 @@
 //! Nobody raises their own rights.
 
+use toolyard_testkit::process::Signal;
+
 use super::*;
 
 /// Servers `a`, `b` and `c`; the team `crew` on the first two, led by `lea`, with the member `max`.
@@ -100,37 +102,128 @@ async fn members_and_leaders_stay_within_their_team() {
 }
 
 #[tokio::test]
-async fn a_leader_gains_nothing_from_a_key_made_for_a_member() {
+async fn a_leader_neither_acts_as_a_member_nor_invents_users() {
     let (site, mock) = (Site::sqlite().await, math());
     let admin = crew(&site, &mock).await;
-    admin
-        .ok(
-            "/team/new",
-            json!({"team_id": "other", "members_with_roles": [{"user_id": "oz", "role": "admin"}]}),
-        )
-        .await;
-    admin.ok("/user/new", json!({"user_id": "root", "user_role": "proxy_admin"})).await;
-    let oz = admin.key(json!({"user_id": "oz"})).await;
+    admin.ok("/user/new", json!({"user_id": "oz"})).await;
     let lea = admin.key(json!({"user_id": "lea", "team_id": "crew"})).await;
-    lea.ok(
-        "/team/member_add",
-        json!({"team_id": "crew", "member": [{"user_id": "oz"}, {"user_id": "root"}]}),
-    )
-    .await;
-    typed(lea.post("/key/generate", json!({"user_id": "root"})).await, 403);
+    let adding = |user| json!({"team_id": "crew", "member": {"user_id": user}});
+    lea.ok("/team/member_add", adding("oz")).await;
+    typed(lea.post("/key/generate", json!({"user_id": "oz"})).await, 403);
+    for owner in [json!({"team_id": "crew", "user_id": "oz"}), json!({"team_id": "crew"})] {
+        let key = admin.key(owner).await;
+        typed(lea.post("/key/regenerate", json!({"key": key.hash()})).await, 403);
+        lea.ok("/key/block", json!({"key": key.hash()})).await;
+    }
+    typed(lea.post("/team/member_add", adding("ghost")).await, 403);
+    admin.ok("/user/new", json!({"user_id": "ghost"})).await;
+    assert_eq!(lea.ok("/key/generate", json!({})).await["user_id"], "lea");
+}
 
-    let as_oz = lea.key(json!({"user_id": "oz"})).await;
-    let its_child = as_oz.key(json!({})).await;
-    admin.ok("/user/update", json!({"user_id": "oz", "user_role": "proxy_admin"})).await;
-    oz.ok("/team/new", json!({})).await;
-    for key in [as_oz, its_child] {
-        typed(
-            key.post("/team/member_add", json!({"team_id": "other", "member": {"user_id": "lea"}})).await,
-            403,
-        );
-        typed(key.post("/key/delete", json!({"keys": [oz.hash()]})).await, 403);
+#[tokio::test]
+async fn a_key_with_a_role_of_its_own_does_not_rise_with_its_user() {
+    let site = Site::sqlite().await;
+    let admin = site.master();
+    admin.ok("/user/new", json!({"user_id": "ann", "auto_create_key": false})).await;
+    let pinned = admin.key(json!({"user_id": "ann", "role": "internal_user"})).await;
+    for path in ["/key/update", "/key/regenerate"] {
+        typed(pinned.post(path, json!({"key": pinned.key, "role": null})).await, 403);
+    }
+    let child = pinned.key(json!({"role": null})).await;
+    admin.ok("/user/update", json!({"user_id": "ann", "user_role": "proxy_admin"})).await;
+    for key in [pinned, child] {
         typed(key.post("/team/new", json!({})).await, 403);
     }
+}
+
+#[tokio::test]
+async fn a_weak_key_does_not_control_its_user_or_their_stronger_keys() {
+    let site = Site::sqlite().await;
+    let admin = site.master();
+    admin.ok("/user/new", json!({"user_id": "root", "user_role": "proxy_admin"})).await;
+    let strong = admin.key(json!({"user_id": "root"})).await;
+    let weak = admin.key(json!({"user_id": "root", "role": "internal_user"})).await;
+    typed(weak.post("/key/delete", json!({"keys": [strong.hash()]})).await, 403);
+    typed(weak.post("/key/block", json!({"key": strong.hash()})).await, 403);
+    typed(weak.post("/user/update", json!({"user_id": "root", "blocked": true})).await, 403);
+    strong.ok("/team/new", json!({})).await;
+    let peer = weak.key(json!({})).await;
+    weak.ok("/key/delete", json!({"keys": [peer.hash()]})).await;
+}
+
+#[tokio::test]
+async fn only_an_admin_regenerates_a_key_with_limits_of_its_own() {
+    let site = Site::sqlite().await;
+    let admin = site.master();
+    for limit in [
+        json!({"max_budget": 1}),
+        json!({"rpm_limit": 1}),
+        json!({"mcp_rpm_limit": {"a": 1}}),
+        json!({"max_parallel_requests": 1}),
+    ] {
+        let key = admin.key(with(limit, json!({"user_id": "ann"}))).await;
+        typed(key.post("/key/regenerate", json!({"key": key.key})).await, 403);
+        admin.ok("/key/regenerate", json!({"key": key.key})).await;
+    }
+    let free = admin.key(json!({"user_id": "ann"})).await;
+    free.ok("/key/regenerate", json!({"key": free.key})).await;
+}
+
+#[tokio::test]
+async fn a_key_reads_its_users_spend_logs_as_far_as_it_acts_for_them() {
+    let (site, mock) = (Site::sqlite().await, math());
+    let admin = crew(&site, &mock).await;
+    admin.ok("/user/new", json!({"user_id": "root", "user_role": "proxy_admin"})).await;
+    let mut keys = Vec::new();
+    for (owner, rows) in [
+        (json!({"user_id": "max"}), 3),
+        (json!({"user_id": "max", "team_id": "crew"}), 2),
+        (json!({"user_id": "max", "team_id": "crew"}), 2),
+        (json!({"user_id": "lea"}), 1),
+        (json!({"user_id": "root", "role": "internal_user"}), 1),
+        (json!({"user_id": "root"}), 6),
+    ] {
+        let key = admin.key(with(granting(&["a"]), owner)).await;
+        key.rest_call("a", "add", three_and_five()).await.expect(200);
+        keys.push((key, rows));
+    }
+    for (key, rows) in &keys {
+        assert_eq!(key.read("/spend/logs/v2").await["total"], *rows);
+    }
+    assert_eq!(keys[0].0.read("/spend/logs?user_id=lea").await, json!([]));
+    assert_eq!(keys[0].0.read("/v1/audit").await["total"], 1);
+}
+
+#[tokio::test]
+async fn renaming_a_server_does_not_lift_a_limit_on_it() {
+    let (site, mock) = (Site::sqlite().await, math());
+    let admin = site.master();
+    let id = admin.register("a", &mock, json!({})).await;
+    let limit = json!({"mcp_rpm_limit": {"a": 1}});
+    let key = admin.key(with(granting(&["a"]), limit.clone())).await;
+    admin.edit("a", json!({"alias": "renamed", "server_name": "renamed"})).await.expect(202);
+    assert_has(&admin.ok("/key/update", with(limit.clone(), json!({"key": key.key}))).await, limit);
+    key.rest_call(&id, "add", three_and_five()).await.expect(200);
+    key.rest_call(&id, "add", three_and_five()).await.expect(429);
+    let lifted = json!({"mcp_rpm_limit": null});
+    assert_has(&admin.ok("/key/update", with(lifted.clone(), json!({"key": key.key}))).await, lifted);
+    key.rest_call(&id, "add", three_and_five()).await.expect(200);
+}
+
+#[tokio::test]
+async fn a_user_whose_document_is_damaged_is_blocked_rather_than_uncapped() {
+    let mut site = Site::sqlite().await;
+    let user = site.master().ok("/user/new", json!({"user_id": "ann", "max_budget": 1})).await;
+    let yard = &mut site.yards[0];
+    yard.stop(Signal::TERM).await;
+    let database = rusqlite::Connection::open(yard.data_dir().join("toolyard.db")).unwrap();
+    assert_eq!(database.execute("UPDATE documents SET body = '{' WHERE kind = 'user'", []), Ok(1));
+    drop(database);
+    yard.start().await;
+    let admin = site.master();
+    typed(admin.with(&text(&user["key"])).get("/key/info").await, 401);
+    crate::support::assert_contains(admin.read("/v1/status").await["problems"].to_string(), "`ann`");
+    admin.ok("/user/delete", json!({"user_ids": ["ann"]})).await;
 }
 
 #[tokio::test]

@@ -273,3 +273,25 @@ async fn an_import_takes_what_it_can_and_reports_the_rest() {
     assert_eq!(mock.requests("tools/call")[0].header("x-from"), Some("import"));
     assert_eq!(admin.ok("/v1/mcp/server/import", file).await["imported"], json!([]));
 }
+
+#[tokio::test]
+async fn secrets_in_oauth_urls_are_masked_and_not_stored_in_clear() {
+    let (site, mock) = (Site::sqlite().await, math());
+    let (admin, secret) = (site.master(), "planted-secret");
+    let names = ["issuer", "authorization_url", "token_url", "registration_url", "token_exchange_endpoint"];
+    let url = format!("{}?client_secret={secret}", mock.url().replace("://", &format!("://user:{secret}@")));
+    let urls = Value::Object(names.iter().map(|name| (name.to_string(), json!(url))).collect());
+    let id = admin.register("math", &mock, with(urls, json!({"auth_type": "oauth2"}))).await;
+    let shown = admin.read(&format!("/v1/mcp/server/{id}")).await;
+    for name in names {
+        let masked = text(&shown[name]);
+        assert!(masked.ends_with("?client_secret=********"), "{masked}");
+        admin.edit(&id, json!({name: masked})).await.expect(202);
+        sentence(admin.edit(&id, json!({name: format!("{masked}&more=1")})).await, 400);
+    }
+    crate::support::assert_lacks(format!("{shown}{}", admin.read("/v1/audit").await), secret);
+    for file in ["toolyard.db", "toolyard.db-wal"] {
+        let bytes = std::fs::read(site.yards[0].data_dir().join(file)).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{file}");
+    }
+}
