@@ -91,7 +91,8 @@ fn kept_apart(field: &Field<'_>, read: fn(&Field<'_>) -> Option<Model>) -> Resul
     let (mark, mut fault) = (notes.mark(), None);
     let model = field.leniently(|field| {
         notes.watch(|| read(field)).unwrap_or_else(|error| {
-            fault = Some(error.to_string());
+            // Any key may be told this, so it names no file.
+            fault = Some(crate::Diagnostic { file: None, line: None, ..error }.to_string());
             None
         })
     });
