@@ -31,6 +31,7 @@ impl Admin {
         let mut problems: Vec<String> =
             state.fault().filter(|_| sees_all).map(str::to_owned).into_iter().collect();
         if sees_all {
+            problems.extend_from_slice(state.problems());
             let stored = self.stored();
             problems.extend(stored.shelves.get(access.tenant().id()).into_iter().flat_map(Shelf::problems));
         }

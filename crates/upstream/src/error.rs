@@ -184,6 +184,7 @@ impl Error {
             (_, Some(401)) => Outcome::Unauthorized,
             // One caller's arguments can provoke these, and must not lock the others out.
             (_, Some(400 | 402 | 403 | 405..=499)) => Outcome::Inconclusive,
+            (_, Some(_)) => Outcome::ErrorStatus,
             (ErrorKind::Unavailable | ErrorKind::Lost, _) => Outcome::TransportFailed,
             _ => Outcome::Inconclusive,
         }

@@ -56,7 +56,7 @@ pub use config::{
     Addresses, ClientCertificate, HttpConfig, HttpStyle, Protocol, Redirects, RetryPolicy, Sandbox,
     ServerConfig, StdioConfig, Transport, Verify,
 };
-pub use connection::{Connection, Subscription};
+pub use connection::{Connection, Departure, Subscription};
 pub use error::{Error, ErrorKind};
 pub use host::{Host, HostOptions, Osv, PrivatePaths, ProcessSlot, StderrLog};
 pub use listing::{ListKind, Listing};

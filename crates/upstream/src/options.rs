@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 use toolyard_wire::{ClientCapabilities, Object};
 
-use crate::{Host, HostOptions, ListKind, Protocol, Question, SchemaCache};
+use crate::{Departure, Host, HostOptions, ListKind, Protocol, Question, SchemaCache};
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -24,6 +24,8 @@ pub struct Options {
     pub schema_cache: Option<Arc<dyn SchemaCache>>,
     /// Stands in for `max_concurrent_requests`, to share the cap between connections.
     pub slots: Option<Arc<Semaphore>>,
+    /// Connections that this one replaces. It starts once they are gone.
+    pub predecessors: Vec<Departure>,
 }
 
 impl Options {
@@ -37,6 +39,7 @@ impl Options {
             observer: None,
             schema_cache: None,
             slots: None,
+            predecessors: Vec::new(),
         }
     }
 }
@@ -48,6 +51,9 @@ pub trait Observer: Send + Sync {
     /// A list was fetched again and differs, became available, or was withdrawn because the server is parked.
     /// Where the server `announced` a change, this is called even if the list is the same.
     fn listing_changed(&self, _kind: ListKind, _announced: bool) {}
+
+    /// A session was lost, or an attempt failed for a new reason.
+    fn failed(&self) {}
 
     fn resource_updated(&self, _params: Object) {}
 

@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 pub(crate) use field::{Field, truth};
-pub(crate) use section::{Section, Unknown};
+pub(crate) use section::{Section, Unknown, same_word};
 use toolyard_wire::Secret;
 
 use crate::Diagnostic;

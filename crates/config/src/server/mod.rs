@@ -5,6 +5,7 @@ mod api;
 mod assertion;
 mod caller;
 mod credentials;
+mod fallback;
 mod http;
 mod questions;
 mod roster;
@@ -88,6 +89,8 @@ pub struct Server {
     /// [`MASK`](crate::MASK) for each variable and whatever looks like a secret.
     pub document: Json,
     credentials: Arc<Credentials>,
+    /// The connection as far as it could be read, where no fault bears on access.
+    flawed: Option<Arc<ServerConfig>>,
 }
 
 /// Who shares a connection.
@@ -198,6 +201,7 @@ impl Server {
             from_file: dialect != Dialect::Api,
             document: Json::Null,
             credentials: Arc::new(credentials),
+            flawed: None,
         };
         prose(&mut entry, "source_url", &mut document);
         server.document = document.0.into();
@@ -209,7 +213,8 @@ impl Server {
             field.error("has neither `command` nor `url`", "give one of them");
         }
         if let Some(error) = reader.notes.error_since(mark) {
-            server.connection = Err(error.to_string());
+            let read = std::mem::replace(&mut server.connection, Err(error.to_string()));
+            server.flawed = read.ok().filter(|_| fallback::are_harmless(&field, mark));
         }
         // An entry is often switched off because its variables are not set.
         if !server.enabled && server.from_file {

@@ -52,6 +52,8 @@ struct Ears {
     redactor: OnceLock<Redactor>,
     audience: Audience,
     opener: Option<Opener>,
+    /// The connection that speaks for the server, and that is probed when this one fails.
+    base: OnceLock<Weak<Lane>>,
     announcements: [AtomicU32; 4],
     subscribers: Mutex<HashMap<u64, Subscriber>>,
     next_subscriber: AtomicU64,
@@ -83,6 +85,7 @@ impl Lane {
             redactor: OnceLock::new(),
             audience,
             opener,
+            base: OnceLock::new(),
             announcements: Default::default(),
             subscribers: Mutex::default(),
             next_subscriber: AtomicU64::new(0),
@@ -92,6 +95,11 @@ impl Lane {
         let connection = Connection::new(config.clone(), options);
         let (used, fetched, first_given) = Default::default();
         Arc::new(Lane { connection, config, ears, opened: Instant::now(), used, fetched, first_given })
+    }
+
+    /// Has `base` probed whenever this connection fails. Nobody may be using it, so it would not notice by itself.
+    pub(super) fn warn_on_failure(&self, base: &Arc<Lane>) {
+        self.ears.base.get_or_init(|| Arc::downgrade(base));
     }
 
     fn age(&self) -> u64 {
@@ -209,6 +217,12 @@ impl Observer for Ears {
         match self.sole_session() {
             Some(session) => session.watcher().wake(),
             None => self.audience.lock().iter().for_each(|tenant| tenant.send_replace(())),
+        }
+    }
+
+    fn failed(&self) {
+        if let Some(base) = self.base.get().and_then(Weak::upgrade) {
+            base.connection.probe();
         }
     }
 

@@ -8,10 +8,12 @@ mod share;
 mod status;
 mod trouble;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use toolyard_config::CallerInput;
 use toolyard_policy::ServerId;
@@ -209,26 +211,34 @@ impl Server {
     ) -> Result<Catalogue, Trouble> {
         let pool = self.pool.as_ref().map_err(Trouble::clone)?;
         let stalled = pool.pace.is_stalled();
-        let wait = access.tenant.common.settings().limits.listing_wait;
-        let wait = if stalled { wait.min(STALLED_WAIT) } else { wait };
+        let full_wait = access.tenant.common.settings().limits.listing_wait;
+        let wait = if stalled { full_wait.min(STALLED_WAIT) } else { full_wait };
         let started = Instant::now();
-        if let Ok(fetched) = tokio::time::timeout(wait, self.fetch(access, kind)).await {
+        let mut fetch = pin!(self.fetch(access, kind));
+        // An answer from memory says nothing about the server's pace.
+        if let Some(remembered) = fetch.as_mut().now_or_never() {
+            return remembered;
+        }
+        if let Ok(fetched) = tokio::time::timeout(wait, fetch).await {
             // A slow failure cost this listing as much as no answer would have.
             let wasted = fetched.is_err() && (stalled || started.elapsed() > STALLED_WAIT);
-            if fetched.is_ok() || wasted {
+            // It may only have caught the end of a slow fetch.
+            let in_time = fetched.is_ok() && !pool.pace.catching_up[kind.index()].load(Relaxed);
+            if in_time || wasted {
                 pool.pace.stalled[kind.index()].store(wasted, Relaxed);
             }
             return fetched;
         }
         pool.pace.stalled[kind.index()].store(true, Relaxed);
         if !pool.pace.catching_up[kind.index()].swap(true, Relaxed) {
-            tokio::spawn(self.clone().catch_up(pool.clone(), access.clone(), kind));
+            tokio::spawn(self.clone().catch_up(pool.clone(), access.clone(), kind, started + full_wait));
         }
         Err(Trouble::Slow)
     }
 
-    /// Finishes a fetch that a listing gave up on, so that clients hear of the late server.
-    async fn catch_up(self: Arc<Server>, pool: Arc<Pool>, access: Arc<Access>, kind: ListKind) {
+    /// Finishes a fetch that a listing gave up on, so that clients hear of the late server. The server stays
+    /// stalled unless the list comes before `due`.
+    async fn catch_up(self: Arc<Server>, pool: Arc<Pool>, access: Arc<Access>, kind: ListKind, due: Instant) {
         let mut changes = access.tenant.changes();
         let removed = async {
             while access.tenant.state().server_by_id(self.id()).is_some_and(|now| now.shares_pool_with(&self))
@@ -237,7 +247,9 @@ impl Server {
             }
         };
         tokio::select! {
-            fetched = self.fetch(&access, kind) => pool.pace.stalled[kind.index()].store(fetched.is_err(), Relaxed),
+            fetched = self.fetch(&access, kind) => {
+                pool.pace.stalled[kind.index()].store(fetched.is_err() || Instant::now() >= due, Relaxed);
+            }
             () = removed => {}
         }
         pool.pace.catching_up[kind.index()].store(false, Relaxed);

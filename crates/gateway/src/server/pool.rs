@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use toolyard_config::Isolation;
 use toolyard_upstream::{
-    ErrorKind, Host, Options, Protocol, SchemaCache, ServerConfig, ServerInfo, State, Transport,
+    Departure, ErrorKind, Host, Options, Protocol, SchemaCache, ServerConfig, ServerInfo, State, Transport,
 };
 use toolyard_wire::{ClientCapabilities as Capabilities, Era};
 
@@ -49,6 +49,10 @@ pub(crate) struct PoolSpec {
 }
 
 impl PoolSpec {
+    fn is_process(&self) -> bool {
+        matches!(self.registered.transport, Transport::Stdio(_))
+    }
+
     /// The settings of the connection that needs no caller. A server whose connections are all private has none.
     fn common(&self) -> Option<&Arc<ServerConfig>> {
         let private = matches!(self.isolation, Some(Isolation::PerKey | Isolation::PerClient));
@@ -62,6 +66,8 @@ pub(crate) struct Pool {
     pub(crate) created: Instant,
     schema_cache: Option<Arc<dyn SchemaCache>>,
     slots: Option<Arc<Semaphore>>,
+    /// The processes of the pools that this one replaces.
+    predecessors: Vec<Departure>,
     audience: Audience,
     /// The shared connection under the server's own credential, kept out of the map since most calls use it.
     base: OnceLock<Arc<Lane>>,
@@ -77,7 +83,7 @@ pub(crate) struct Pool {
 /// What listings have learnt about waiting for this server.
 #[derive(Default)]
 pub(crate) struct Pace {
-    /// For each list: a listing gave up on it. No listing waits for the server until it has given that list.
+    /// For each list: a listing gave up on it. No listing waits for the server until it gives that list in time.
     pub(crate) stalled: [AtomicBool; 4],
     /// For each list: a fetch goes on in the background.
     pub(crate) catching_up: [AtomicBool; 4],
@@ -141,6 +147,7 @@ impl Pool {
         });
         let pool = Arc::new(Pool {
             slots: permits.map(|permits| Arc::new(Semaphore::new(permits))),
+            predecessors: predecessors(&spec, tenant),
             spec,
             host: tenant.host.clone(),
             created: Instant::now(),
@@ -328,6 +335,9 @@ impl Pool {
             asker: want.asker.cloned(),
         });
         let lane = Lane::new(want.config.clone(), options, self.audience.clone(), opener);
+        if let Some(base) = self.base_so_far().filter(|_| key.config.is_none() && !self.spec.is_process()) {
+            lane.warn_on_failure(&base);
+        }
         if let Some(session) = client.legacy_session().filter(|_| private) {
             session.note_private(&lane);
         }
@@ -340,12 +350,13 @@ impl Pool {
         options.capabilities = capabilities.without(self.spec.withheld);
         options.schema_cache = self.schema_cache.clone();
         options.slots = self.slots.clone();
+        options.predecessors = self.predecessors.iter().filter(|old| !old.is_past()).cloned().collect();
         options
     }
 
     /// Lets go of private connections that have been idle for `limit`, or whose session has ended.
     pub(crate) fn sweep(&self, limit: Duration) {
-        let is_process = matches!(self.spec.registered.transport, Transport::Stdio(_));
+        let is_process = self.spec.is_process();
         let expired = |key: &LaneKey, lane: &mut Arc<Lane>| {
             let idle = lane.idle_for().is_some_and(|idle| idle >= limit);
             match (&key.holder, lane.sole_session()) {
@@ -388,4 +399,22 @@ impl Pool {
         let lanes: Vec<_> = self.lanes.lock().open.values().cloned().chain(base).collect();
         join_all(lanes.iter().map(|lane| lane.connection.close())).await;
     }
+}
+
+/// The idle processes of this server's earlier pools. A pool with a call in flight may stay for long, so nobody
+/// waits for it.
+fn predecessors(spec: &PoolSpec, tenant: &Tenant) -> Vec<Departure> {
+    if !spec.is_process() {
+        return Vec::new();
+    }
+    let pools: Vec<_> = tenant.pools.lock().iter().filter_map(Weak::upgrade).collect();
+    let mut leaving = Vec::new();
+    for pool in pools.iter().filter(|pool| pool.spec.name == spec.name && pool.spec.is_process()) {
+        leaving.extend(pool.predecessors.iter().filter(|old| !old.is_past()).cloned());
+        let lanes = pool.own_lanes();
+        if lanes.iter().all(|lane| lane.connection.in_flight() == 0) {
+            leaving.extend(lanes.iter().map(|lane| lane.connection.departure()));
+        }
+    }
+    leaving
 }

@@ -30,6 +30,11 @@ pub struct Changes {
     /// Their settings changed, and their connections stayed.
     pub updated: Vec<String>,
     pub unchanged: Vec<String>,
+    /// Their entries have a fault, and they keep their earlier connections. `problems` says why.
+    pub kept: Vec<String>,
+    /// Their entries have a fault, and they do not run.
+    pub failed: Vec<String>,
+    pub problems: Vec<String>,
     /// The tenant's file is broken, so nothing was changed.
     pub fault: Option<String>,
 }
@@ -176,12 +181,23 @@ impl<'a> Draft<'a> {
         changes.removed = gone.map(|server| server.name().to_owned()).collect();
         for config in servers {
             let previous = self.state.servers.get(&config.rules.id).cloned();
-            let server = self.replace_server(config, force);
+            let fault = config.connection.as_ref().err().filter(|_| config.enabled).cloned();
+            let running = previous.as_ref().filter(|previous| fault.is_some() && previous.config().enabled);
+            let fallback = running.and_then(|running| config.falling_back_on(running.config()));
+            let is_kept = fallback.is_some();
+            let server = self.replace_server(fallback.unwrap_or(config), force);
+            if let Some(fault) = fault.as_ref().filter(|_| is_kept) {
+                changes
+                    .problems
+                    .push(format!("server `{}` keeps its earlier connection: {fault}", server.name()));
+            }
             // What it lacked may lie outside the file: a program, a certificate, an account.
             server.revive();
             // A server's id is made from its URL, so under a new URL the same name comes back with another id.
             let came_back = changes.removed.extract_if(.., |name| name == server.name()).count() > 0;
             let list = match previous {
+                _ if is_kept => &mut changes.kept,
+                _ if fault.is_some() => &mut changes.failed,
                 None if came_back => &mut changes.restarted,
                 None => &mut changes.added,
                 Some(previous) if Arc::ptr_eq(&previous, &server) => &mut changes.unchanged,
@@ -190,6 +206,7 @@ impl<'a> Draft<'a> {
             };
             list.push(server.name().to_owned());
         }
+        self.state.outlasted = changes.problems.as_slice().into();
         if renamed {
             self.rebuild_servers(|server| !server.config().from_file);
         }

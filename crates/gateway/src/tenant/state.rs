@@ -22,6 +22,8 @@ pub struct State {
     pub(super) file_keys: Arc<[PrincipalId]>,
     /// By id.
     pub(super) allowances: imbl::OrdMap<String, Arc<Allowance>>,
+    /// The faults in entries whose servers run on as they were.
+    pub(super) outlasted: Arc<[String]>,
     pub(super) in_file: bool,
     pub(super) stored_quotas: Option<Quotas>,
     pub(super) suspended: bool,
@@ -39,6 +41,7 @@ impl State {
             file_servers: Arc::default(),
             file_keys: Arc::default(),
             allowances: imbl::OrdMap::new(),
+            outlasted: Arc::default(),
             in_file: false,
             stored_quotas: None,
             suspended: false,
@@ -122,6 +125,11 @@ impl State {
     /// Why the tenant's own file could not be used, the last time that it was read.
     pub fn fault(&self) -> Option<&str> {
         self.profile.fault.as_deref()
+    }
+
+    /// A sentence for each server that keeps its earlier connection because its entry has a fault.
+    pub fn problems(&self) -> &[String] {
+        &self.outlasted
     }
 
     /// Whether a config file defines the tenant.

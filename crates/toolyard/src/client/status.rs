@@ -94,7 +94,9 @@ pub(super) async fn reload(api: &Api, options: Reload) -> anyhow::Result<()> {
         );
         output::text(&lines.join("\n"))
     })?;
-    let has_faults = tenants.iter().any(|(_, changes)| !changes["fault"].is_null())
+    let has_faults = tenants
+        .iter()
+        .any(|(_, changes)| ["fault", "kept", "failed"].iter().any(|what| !cell(&changes[what]).is_empty()))
         || diagnostics.iter().any(|diagnostic| diagnostic["severity"] == "error");
     ensure!(
         !has_faults,
@@ -104,8 +106,8 @@ pub(super) async fn reload(api: &Api, options: Reload) -> anyhow::Result<()> {
 }
 
 fn changed(prefix: &str, changes: &Value) -> Vec<String> {
-    let lines =
-        ["added", "removed", "restarted", "updated", "fault"].map(|what| (what, cell(&changes[what])));
+    let lines = ["added", "removed", "restarted", "updated", "kept", "failed", "fault"]
+        .map(|what| (what, cell(&changes[what])));
     let lines = lines.into_iter().filter(|(_, names)| !names.is_empty());
     lines.map(|(what, names)| format!("{prefix}{what}: {names}")).collect()
 }

@@ -184,8 +184,38 @@ async fn a_hung_server_delays_no_call_to_another_and_only_one_listing() {
 }
 
 #[tokio::test]
+async fn a_server_that_always_lists_late_keeps_only_the_first_client_waiting() {
+    let (mock, gate) = (Mock::legacy(), std::sync::Arc::new(tokio::sync::Semaphore::new(0)));
+    let turns = gate.clone();
+    mock.echo("echo").on("tools/list", move |_| {
+        let turns = turns.clone();
+        async move {
+            drop(turns.acquire().await);
+            Reply::Usual
+        }
+    });
+    let mut config =
+        json!({"mcp_servers": {"slow": mock.entry(Transport::Http)}, "limits": {"listing_wait": "300ms"}});
+    let yard = serve(config.clone()).await;
+    in_state(&yard, "slow", "connected").await;
+    let first = yard.client(Door::LEGACY).await;
+    assert!(first.tool_names().await.is_empty());
+    gate.add_permits(1);
+    lists(&first, &["slow-echo"]).await;
+    let _shut = gate.acquire().await;
+
+    // From here on, a listing that waited for it again would outlast the test.
+    config["limits"]["listing_wait"] = "1h".into();
+    yard.rewrite_config(config);
+    yard.post("/v1/reload", json!({})).await.expect(200);
+    assert_eq!(first.tool_names().await, ["slow-echo"]);
+    assert!(yard.client(Door::LEGACY).await.tool_names().await.is_empty());
+}
+
+#[tokio::test]
 async fn a_forgotten_session_is_renewed_in_each_spelling() {
     for (status, message) in [
+        (404, "Session not found"),
         (404, "Not found"),
         (400, "No valid session ID provided"),
         (401, "Session not found"),
@@ -203,8 +233,8 @@ async fn a_forgotten_session_is_renewed_in_each_spelling() {
                 json!({"jsonrpc": "2.0", "id": request.id(), "error": {"code": -32600, "message": message}});
             (request.peer == forgotten && request.verb == "POST").then(|| HttpReply::json(status, error))
         });
-        if status == 200 {
-            // A status of 200 does not prove that the call never ran.
+        if status == 200 || message == "Not found" {
+            // Neither proves that the call never ran, since the error bears its id.
             assert_contains(reason(&client.call("up-echo", json!({})).await), message);
         }
         assert_eq!(client.call("up-echo", json!({})).await.text(), "{}");

@@ -139,3 +139,65 @@ async fn a_broken_file_changes_nothing_and_is_explained() {
     assert_eq!(yard.post("/v1/reload", json!({})).await.expect(200).json()["unchanged"], json!(["up"]));
     assert_eq!((problems().await, mock.peers().len()), (Value::Array(Vec::new()), 1));
 }
+
+#[tokio::test]
+async fn a_typo_in_a_harmless_setting_keeps_the_server_and_its_new_rules_hold() {
+    for transport in [Transport::Stdio, Transport::Http] {
+        let mock = Mock::legacy();
+        let entry = |settings| one_server(mock.entry_with(transport, settings));
+        mock.echo("a").echo("b");
+        let yard = serve(entry(json!({}))).await;
+        let client = yard.client(Door::LEGACY).await;
+        client.call("up-a", json!({})).await.text();
+        let problems = async || yard.get("/v1/status").await.json()["problems"].clone();
+
+        yard.rewrite_config(entry(json!({"timeout": "abc", "tools": {"exclude": ["b"]}})));
+        for _ in 0..2 {
+            let report = yard.post("/v1/reload", json!({})).await.expect(200).json();
+            assert_eq!([&report["kept"], &report["restarted"]], [&json!(["up"]), &json!([])], "{report}");
+            assert_contains(&report["problems"], "up.timeout");
+        }
+        assert_contains(problems().await, "up.timeout");
+        assert_eq!(client.tool_names().await, ["up-a"]);
+        client.call("up-a", json!({})).await.text();
+        let calls = mock.requests("tools/call");
+        assert_eq!(calls[0].peer, calls[1].peer);
+
+        yard.rewrite_config(entry(json!({})));
+        yard.post("/v1/reload", json!({})).await.expect(200);
+        assert_eq!(problems().await, json!([]));
+    }
+}
+
+#[tokio::test]
+async fn a_fault_in_a_restriction_or_a_lost_credential_stops_the_server() {
+    let env = json!({"TOKEN": "the-first-token"});
+    for settings in [
+        json!({"env": env, "timeout": "abc", "tools": {"exclud": ["a"]}}),
+        json!({"env": {"TOKEN": "${NOT_SET_ANYWHERE}"}}),
+        json!({"timeout": "abc"}),
+    ] {
+        let mock = Mock::legacy();
+        let yard = serve_one(mock.echo("a").entry_with(Transport::Stdio, json!({"env": env}))).await;
+        up(&yard, "up").await;
+        yard.rewrite_config(one_server(mock.entry_with(Transport::Stdio, settings)));
+        let report = yard.post("/v1/reload", json!({})).await.expect(200).json();
+        assert_eq!([&report["failed"], &report["restarted"]], [&json!(["up"]), &json!([])], "{report}");
+        in_state(&yard, "up", "failed").await;
+        ended(&pids(&mock)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_idle_process_is_gone_before_its_replacement_starts() {
+    let mock = Mock::legacy();
+    mock.set(|options| options.lingers = true).echo("echo");
+    let yard = serve_one(mock.entry(Transport::Stdio)).await;
+    up(&yard, "up").await;
+    let old = pids(&mock)[0];
+    for _ in 0..2 {
+        yard.post("/v1/reload", json!({"force": true})).await.expect(200);
+    }
+    mock.wait_for(2, "initialize").await;
+    assert!(!is_running(old));
+}

@@ -131,3 +131,16 @@ async fn a_reconnect_or_a_reload_tries_a_failed_server_at_once() {
         up(&yard, "up").await;
     }
 }
+
+#[tokio::test]
+async fn a_server_that_refuses_its_clients_connections_is_not_shown_as_connected() {
+    let mock = Mock::legacy();
+    mock.set(|options| options.get_stream = false).echo("echo");
+    let yard = serve_one(mock.entry_with(Transport::Http, json!({"retry": hasty()}))).await;
+    up(&yard, "up").await;
+    let client = yard.client(Door::LEGACY).await;
+    client.call("up-echo", json!({})).await.text();
+    mock.stop().await;
+    client.call("up-echo", json!({})).await.failure();
+    assert_contains(&in_state(&yard, "up", "parked").await["error"], "cannot connect");
+}

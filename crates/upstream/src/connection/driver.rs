@@ -284,7 +284,13 @@ impl Shared {
             Job::Timer => drop(self.spawn(shared.keep_time())),
             Job::Fetch(kind) => drop(self.spawn(shared.fetch_while_stale(kind))),
             Job::Withdrawn(kind) => drop(self.spawn(async move { shared.tell_changed(kind, false) })),
-            Job::Report(report) => report.write(self),
+            Job::Report(report) => {
+                let failed = matches!(report, Report::Lost(_) | Report::NotConnected(_));
+                report.write(self);
+                if let Some(observer) = self.options.observer.as_ref().filter(|_| failed) {
+                    observer.failed();
+                }
+            }
         }
     }
 

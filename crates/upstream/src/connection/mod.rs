@@ -2,6 +2,7 @@
 
 mod admission;
 mod catalog;
+mod departure;
 mod driver;
 mod report;
 mod subscription;
@@ -14,6 +15,7 @@ use std::time::{Instant, SystemTime};
 use tokio::sync::SemaphorePermit;
 use toolyard_wire::{Json, LogLevel};
 
+pub use departure::Departure;
 pub(crate) use driver::{Core, Shared};
 pub use subscription::Subscription;
 
@@ -146,6 +148,16 @@ impl Connection {
     /// Calls of [`Connection::request`] that have not returned, waiting ones included.
     pub fn in_flight(&self) -> usize {
         self.0.in_flight.load(Ordering::Relaxed)
+    }
+
+    /// Probes a connected server in the background, and reconnects if it fails.
+    pub fn probe(&self) {
+        self.shared().handle(self.shared().lock(), Event::Suspect);
+    }
+
+    /// For the [`Options::predecessors`] of a connection that replaces this one, which is about to be closed.
+    pub fn departure(&self) -> Departure {
+        Departure::of(self.shared())
     }
 
     /// Fails what is in flight, forgets past failures and connects again.

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,8 @@ use super::launch::detach;
 use super::mark::Mark;
 
 const SCRIPT: &str = include_str!("watchdog.sh");
+/// Keeps a shell that cannot run from being restarted in a tight loop.
+const SHORTEST_LIFE: Duration = Duration::from_millis(250);
 /// A mark is nine digits that stand for this process, then nine that count its children.
 const NINE_DIGITS: u64 = 1_000_000_000;
 
@@ -85,14 +88,17 @@ impl Watchdog {
     fn restart(&mut self) -> io::Result<()> {
         self.dismiss();
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", SCRIPT, "toolyard-watchdog", &MARK_PREFIX.to_string()]);
+        // Nothing here may name the product, or killing the gateway by that name would kill the watchdog too.
+        command.args(["-c", SCRIPT, "watchdog", &MARK_PREFIX.to_string()]);
         command.args(self.groups.iter().map(u32::to_string));
         command.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin").current_dir("/");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         // Unmarked, so that it survives when we are ourselves the child of a gateway that ends us.
         detach(&mut command, Mark(None), None);
-        self.shell = Some(command.spawn()?);
-        Ok(())
+        let shell = self.shell.insert(command.spawn()?);
+        let (pid, output) = (shell.id(), shell.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let minder = std::thread::Builder::new().name("watchdog".into());
+        minder.spawn(move || replace_at_exit(pid, output)).map(drop)
     }
 
     fn tell(&mut self, verb: &str, group: u32) -> io::Result<()> {
@@ -105,6 +111,21 @@ impl Watchdog {
         if let Some(mut shell) = self.shell.take() {
             let _ = shell.kill();
             let _ = shell.wait();
+        }
+    }
+}
+
+/// The shell prints nothing, so its output ends when it does.
+fn replace_at_exit(pid: u32, mut output: ChildStdout) {
+    let started = Instant::now();
+    let _ = io::copy(&mut output, &mut io::sink());
+    drop(output);
+    std::thread::sleep(SHORTEST_LIFE.saturating_sub(started.elapsed()));
+    let mut watchdog = WATCHDOG.lock();
+    if watchdog.shell.as_ref().is_some_and(|shell| shell.id() == pid) {
+        match watchdog.restart() {
+            Ok(()) => tracing::warn!("the watchdog ended, and was restarted"),
+            Err(error) => tracing::warn!("cannot restart the watchdog: {error}; servers may outlive a crash"),
         }
     }
 }

@@ -25,6 +25,22 @@ const FALLBACK_WAIT: Duration = Duration::from_secs(5);
 const MAX_QUEUED_NOTICES: usize = 4096;
 const MAX_PARALLEL_NOTICES: usize = 16;
 const MAX_ERROR_BYTES: usize = 1 << 20;
+/// How the SDKs begin when they turn a request away for want of a handshake.
+const EXPIRY_PHRASES: &[&str] = &[
+    "no valid session id",
+    "missing session id",
+    "mcp-session-id header is required",
+    "invalid or missing session id",
+    "invalid or expired session",
+    "invalid session id",
+    "server not initialized",
+    "session not found",
+    "session expired",
+    "session has been terminated",
+    "session terminated",
+    "unknown session",
+    "unsupported protocol version",
+];
 
 /// Where messages are posted.
 pub(super) struct Endpoint {
@@ -258,6 +274,8 @@ pub(super) struct Refusal {
     status: http::StatusCode,
     retry_after: Option<Duration>,
     rpc: Option<RpcError>,
+    /// The error bears an id such as ours, so the server has read the request and may have run it.
+    echoes_id: bool,
     /// The start of a body that is no web page.
     text: String,
 }
@@ -277,7 +295,9 @@ impl Refusal {
         let envelope = Json::parse(body.clone()).ok().and_then(|json| json.as_object());
         let envelope = envelope.filter(|envelope| envelope.get("jsonrpc").or(envelope.get("id")).is_some());
         let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let id = envelope.as_ref().and_then(|envelope| envelope.get("id"));
         Refusal {
+            echoes_id: id.is_some_and(|id| id.text().trim_matches('"').parse::<f64>().is_ok()),
             status: head.status,
             retry_after: seconds.map(Duration::from_secs),
             rpc: envelope.and_then(|envelope| envelope.present("error").map(RpcError::from_json)),
@@ -291,21 +311,22 @@ impl Refusal {
         let code = self.rpc.as_ref().map(|rpc| rpc.code);
         let said = self.rpc.as_ref().map_or(&self.text, |rpc| &rpc.message).to_ascii_lowercase();
         // An argument may be called `session` too.
-        let names_session =
-            said.contains("session") && !matches!(code, Some(code::INVALID_PARAMS | code::HEADER_MISMATCH));
+        let about_argument = matches!(code, Some(code::INVALID_PARAMS | code::HEADER_MISMATCH));
+        let names_session = said.contains("session") && !about_argument;
+        let in_sdk_words = is_expiry_phrase(&said) && !about_argument;
         let has_session = terms.has_session() || matches!(session.link, Link::Sse(_));
         let about_request = [code::METHOD_NOT_FOUND, code::INVALID_PARAMS, code::RESOURCE_NOT_FOUND];
+        // The server may also have been replaced by one of the other era.
+        let other_era = code == Some(code::UNSUPPORTED_VERSION)
+            || (said.contains("unsupported protocol version")
+                && (!self.echoes_id || is_expiry_phrase(&said)));
         terms.info.is_some()
+            && (!self.echoes_id || in_sdk_words || other_era)
             && match self.status.as_u16() {
                 404 => {
                     has_session && (names_session || !code.is_some_and(|code| about_request.contains(&code)))
                 }
-                // The server may also have been replaced by one of the other era.
-                400 => {
-                    names_session
-                        || code == Some(code::UNSUPPORTED_VERSION)
-                        || said.contains("unsupported protocol version")
-                }
+                400 => in_sdk_words || other_era || (has_session && names_session),
                 401 => names_session && has_session && terms.revision.era() == Era::Legacy,
                 _ => false,
             }
@@ -324,7 +345,7 @@ impl Refusal {
     }
 
     pub(super) fn into_error(self) -> Error {
-        let Refusal { status, retry_after, rpc, text } = self;
+        let Refusal { status, retry_after, rpc, text, .. } = self;
         let said = rpc.as_ref().map_or(text, |rpc| rpc.message.clone());
         // Whole or not at all: a secret that is cut in half would escape redaction.
         let quotable = !said.is_empty() && said.len() <= 300 && !said.starts_with('<');
@@ -344,4 +365,11 @@ impl Refusal {
         };
         error.with_status(status.as_u16()).with_retry_after(retry_after)
     }
+}
+
+/// Only the start counts: a tool's own "checkout session not found" is no expiry.
+fn is_expiry_phrase(said: &str) -> bool {
+    let labels = ["bad request:", "not found:", "unauthorized:", "invalid request:"];
+    let said = labels.iter().find_map(|label| said.strip_prefix(label)).unwrap_or(said).trim_start();
+    EXPIRY_PHRASES.iter().any(|phrase| said.starts_with(phrase))
 }

@@ -68,6 +68,9 @@ enum Link {
 impl Attempt {
     pub(crate) async fn run(self) {
         let Some(_turn) = self.stop.run_until_cancelled(self.shared.turn.lock()).await else { return };
+        for predecessor in &self.shared.options.predecessors {
+            let Some(()) = self.stop.run_until_cancelled(Box::pin(predecessor.wait())).await else { return };
+        }
         match &self.shared.config.transport {
             Transport::Stdio(config) => Box::pin(stdio::run(&self, config)).await,
             Transport::Http(config) => Box::pin(http::run(&self, config)).await,

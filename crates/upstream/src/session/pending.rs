@@ -80,6 +80,8 @@ impl Pending {
         request: &mut Request<'_>,
         alarm: Pin<&mut Sleep>,
     ) -> Result<Json, Error> {
+        // This stands if the caller drops the future.
+        self.outcome = Outcome::Abandoned { due: alarm.deadline().into_std() };
         let outcome = self.exchange(request, alarm).await.and_then(object_result);
         self.outcome = outcome.as_ref().map_or_else(Error::outcome, |_| Outcome::Answered);
         self.over = match &outcome {
@@ -87,12 +89,13 @@ impl Pending {
             Err(error) => error.kind() == ErrorKind::Rpc || !error.may_have_run(),
         };
         if let Err(error) = &outcome
-            && self.reveals_expiry(request.method, error)
+            && let revealed = self.reveals_expiry(request.method, error)
+            && (revealed || self.hints_at_expiry(request.method, error))
         {
             let session = self.session.clone();
             drop(self);
-            let names_it =
-                error.rpc().is_some_and(|rpc| rpc.message.to_ascii_lowercase().contains("session"));
+            let names_it = revealed
+                && error.rpc().is_some_and(|rpc| rpc.message.to_ascii_lowercase().contains("session"));
             if names_it || !session.clone().still_answers().await {
                 session
                     .expire(Error::new(ErrorKind::Unavailable, "the server seems to have lost the session"));
@@ -156,6 +159,14 @@ impl Pending {
         }
     }
 
+    /// A refusal that bears the request's id may be the tool's own, or be about the session. A ping tells which.
+    fn hints_at_expiry(&self, method: &str, error: &Error) -> bool {
+        (self.role == Role::Call || method == "tools/list")
+            && matches!(error.http_status(), Some(400 | 404))
+            && error.rpc().is_some_and(|rpc| rpc.code != code::METHOD_NOT_FOUND)
+            && self.session.terms.load().has_session()
+    }
+
     /// Some servers answer a session that they have forgotten with status 200 and an error. The request may
     /// have run, so it is not sent again, but the next one gets a new session.
     fn reveals_expiry(&self, method: &str, error: &Error) -> bool {
@@ -188,8 +199,12 @@ impl Drop for Pending {
         if let Some(call) = running.filter(|call| call.role == Role::Call) {
             core.calls.abandon(call, later(Instant::now(), shared.config.timeout));
         }
+        let outcome = match self.outcome {
+            Outcome::Abandoned { .. } if running.is_none() => Outcome::Inconclusive,
+            outcome => outcome,
+        };
         match self.pass {
-            Some(pass) => shared.report(core, session.epoch, Event::Finished(pass, self.outcome)),
+            Some(pass) => shared.report(core, session.epoch, Event::Finished(pass, outcome)),
             None => drop(core),
         }
         let unanswered = running.is_some_and(|call| call.reply.is_some() && call.role != Role::Greeting);

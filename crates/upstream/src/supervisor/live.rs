@@ -33,6 +33,8 @@ pub(super) struct Live {
     used: Instant,
     /// When it last showed that it is alive.
     heard: Instant,
+    /// When the first call that was abandoned since then would have timed out.
+    overdue: Option<Instant>,
     in_flight: usize,
     /// It has answered a call or a probe. A handshake and a listing prove nothing.
     proven: bool,
@@ -43,7 +45,8 @@ pub(super) struct Live {
 #[derive(Clone, Copy, Debug)]
 struct Probing {
     method: Probe,
-    after_timeout: bool,
+    /// A call set it off, and counts against the breaker if it fails.
+    for_call: bool,
     /// A request was answered meanwhile, so the probe's own fate no longer matters.
     overtaken: bool,
 }
@@ -54,6 +57,7 @@ impl Live {
             opened: now,
             used: now,
             heard: now,
+            overdue: None,
             in_flight: 0,
             proven: false,
             method: Probe::Ping,
@@ -67,7 +71,10 @@ impl Live {
     }
 
     pub(super) fn next_deadline(&self, timers: &Timers, subscribed: bool) -> Option<Instant> {
-        [self.recycle_at(timers, subscribed), self.keepalive_at(timers)].into_iter().flatten().min()
+        [self.recycle_at(timers, subscribed), self.keepalive_at(timers), self.overdue]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn recycle_at(&self, timers: &Timers, subscribed: bool) -> Option<Instant> {
@@ -85,11 +92,11 @@ impl Live {
 impl Supervisor {
     pub(super) fn handle_connected(&mut self, now: Instant, event: Event, mut live: Live) {
         match event {
-            Event::Ended(_) => return self.lose(now, Cause::Failed, live.proven),
-            Event::Expired => {
-                // A server may expire quiet sessions sooner than we probe them, and be healthy.
+            Event::Ended(_) | Event::Expired => {
+                // A server may end quiet sessions sooner than we probe them, and be healthy.
                 let lasted = now >= later(live.opened, self.policy.max_backoff.max(SHORTEST_KEEPALIVE));
-                return self.lose(now, Cause::Expired, live.proven || lasted);
+                let cause = if event == Event::Expired { Cause::Expired } else { Cause::Failed };
+                return self.lose(now, cause, live.proven || lasted);
             }
             Event::Finished(pass, outcome) => self.finish(now, &mut live, pass, outcome),
             Event::Served => self.prove(&mut live),
@@ -104,12 +111,12 @@ impl Supervisor {
                     self.actions.push_back(Action::Probe(Probe::List));
                 }
                 (Some(probing), Verdict::Alive | Verdict::Unsupported) => {
-                    (live.method, live.heard) = (probing.method, now);
+                    (live.method, live.heard, live.overdue) = (probing.method, now, None);
                     self.prove(&mut live);
                 }
                 (Some(Probing { overtaken: true, .. }), _) => live.heard = now,
                 (Some(probing), Verdict::Silent | Verdict::Dead) => {
-                    if probing.after_timeout {
+                    if probing.for_call {
                         self.circuit.fail(now, &self.policy);
                     }
                     return self.lose(now, Cause::Failed, live.proven);
@@ -126,6 +133,9 @@ impl Supervisor {
             }
             return;
         }
+        if live.overdue.take_if(|overdue| now >= *overdue).is_some() {
+            self.probe(&mut live, true);
+        }
         if due(live.keepalive_at(&self.timers)) {
             self.probe(&mut live, false);
         }
@@ -141,7 +151,7 @@ impl Supervisor {
         let is_call = pass != Pass::Other;
         match outcome {
             Outcome::Answered => {
-                live.heard = now;
+                (live.heard, live.overdue) = (now, None);
                 if let Some(probing) = &mut live.probing {
                     probing.overtaken = true;
                 }
@@ -156,7 +166,10 @@ impl Supervisor {
                 }
                 self.probe(live, false);
             }
-            Outcome::TimedOut => self.probe(live, is_call),
+            Outcome::TimedOut | Outcome::ErrorStatus => self.probe(live, is_call),
+            Outcome::Abandoned { due } => {
+                live.overdue = Some(live.overdue.map_or(due, |first| first.min(due)))
+            }
             Outcome::Unauthorized => self.probe(live, false),
             Outcome::Inconclusive => {}
         }
@@ -167,11 +180,11 @@ impl Supervisor {
         (self.strikes, self.parkings, self.spare_login) = (0, 0, true);
     }
 
-    fn probe(&mut self, live: &mut Live, after_timeout: bool) {
+    fn probe(&mut self, live: &mut Live, for_call: bool) {
         match &mut live.probing {
-            Some(probing) => probing.after_timeout |= after_timeout,
+            Some(probing) => probing.for_call |= for_call,
             None => {
-                live.probing = Some(Probing { method: live.method, after_timeout, overtaken: false });
+                live.probing = Some(Probing { method: live.method, for_call, overtaken: false });
                 self.actions.push_back(Action::Probe(live.method));
             }
         }

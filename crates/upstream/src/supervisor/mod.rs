@@ -76,7 +76,7 @@ pub(crate) enum Event {
     Finished(Pass, Outcome),
     /// A call has its reply, though its caller has not taken it yet.
     Served,
-    /// A background stream broke.
+    /// A background stream broke, or another connection to the server failed.
     Suspect,
     Probed(Verdict),
     Subscribed(bool),
@@ -150,6 +150,12 @@ pub(crate) enum Outcome {
     Answered,
     TransportFailed,
     TimedOut,
+    /// Such as HTTP 500, which a failing server gives, and a sound one for one caller's arguments.
+    ErrorStatus,
+    /// It was sent, and its caller left before it would have timed out at `due`.
+    Abandoned {
+        due: Instant,
+    },
     Unauthorized,
     /// It says nothing about the server's health.
     Inconclusive,

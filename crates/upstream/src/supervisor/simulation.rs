@@ -171,6 +171,8 @@ impl World {
                     TransportFailed,
                     TransportFailed,
                     TimedOut,
+                    ErrorStatus,
+                    Abandoned { due: self.now + Duration::from_secs(20) },
                     Outcome::Unauthorized,
                     Inconclusive,
                 ]);

@@ -316,22 +316,48 @@ fn three_transport_failures_open_the_breaker_and_one_trial_decides() {
 fn nothing_but_transport_failures_in_a_row_opens_the_breaker() {
     use Outcome::*;
     let mut rig = Rig::connected(http());
-    let harmless = [TimedOut, Unauthorized, Inconclusive].repeat(5);
+    let harmless = [TimedOut, ErrorStatus, Unauthorized, Inconclusive].repeat(5);
     let interrupted = [TransportFailed, TransportFailed, Answered, TransportFailed, TransportFailed];
     harmless.into_iter().chain(interrupted).for_each(|outcome| rig.call(outcome));
     assert_eq!(rig.supervisor.breaker(rig.now), Breaker::Closed);
 }
 
 #[test]
-fn a_timeout_counts_once_the_server_fails_the_probe() {
-    let mut rig = Rig::connected(http());
-    (0..2).for_each(|_| rig.call(Outcome::TransportFailed));
-    let pass = rig.begin();
-    rig.on(Event::Finished(pass, Outcome::TimedOut));
-    rig.on(Event::Probed(Verdict::Dead));
-    assert_eq!(rig.supervisor.breaker(rig.now), Breaker::Open);
-    rig.on(Event::Connected);
-    assert_eq!(rig.supervisor.breaker(rig.now), Breaker::Closed);
+fn a_timeout_or_an_error_status_counts_once_the_server_fails_the_probe() {
+    for outcome in [Outcome::TimedOut, Outcome::ErrorStatus] {
+        let mut rig = Rig::connected(http());
+        (0..2).for_each(|_| rig.call(Outcome::TransportFailed));
+        let pass = rig.begin();
+        rig.on(Event::Finished(pass, outcome));
+        rig.on(Event::Probed(Verdict::Dead));
+        assert_eq!(rig.supervisor.breaker(rig.now), Breaker::Open);
+        rig.on(Event::Connected);
+        assert_eq!(rig.supervisor.breaker(rig.now), Breaker::Closed);
+    }
+}
+
+#[test]
+fn an_abandoned_call_sets_off_a_probe_at_its_deadline_unless_the_server_is_heard() {
+    let mut rig = Rig::proven(stdio());
+    rig.call(Outcome::Abandoned { due: rig.now + seconds(300) });
+    rig.call(Outcome::Answered);
+    assert_eq!(rig.supervisor.next_deadline(), None);
+
+    rig.call(Outcome::Abandoned { due: rig.now + seconds(300) });
+    rig.pass(seconds(200));
+    rig.call(Outcome::Abandoned { due: rig.now + seconds(300) });
+    assert_eq!(rig.wait_about(100), [Action::Probe(Probe::Ping)]);
+    assert_eq!(rig.on(Event::Probed(Verdict::Dead)), [FAILED, Action::Connect]);
+}
+
+#[test]
+fn quiet_sessions_that_last_and_then_end_do_not_park_a_server() {
+    let mut rig = Rig::started(stdio());
+    for _ in 0..50 {
+        rig.on(Event::Connected);
+        rig.pass(seconds(600));
+        assert_eq!(rig.on(LOST), [FAILED, Action::Connect]);
+    }
 }
 
 #[test]

@@ -250,3 +250,42 @@ async fn a_web_page_a_refused_credential_and_a_bad_url_fail_without_retries() {
     assert_says(&server.ready().await.unwrap_err(), "scheme");
     assert_eq!((server.status().state, server.status().next_retry), (State::Failed, None));
 }
+
+#[tokio::test]
+async fn a_tools_own_error_under_a_refusing_status_is_returned_and_not_resent() {
+    for (sessions, status, echoes, message) in [
+        (false, 400, true, "charged, but the checkout session could not be closed"),
+        (false, 400, false, "charged, but the checkout session could not be closed"),
+        (true, 400, true, "charged, but the checkout session could not be closed"),
+        (true, 404, true, "customer 7 not found"),
+        (true, 404, true, "checkout session not found"),
+    ] {
+        let mock = Mock::legacy();
+        mock.set(|options| options.sessions = sessions);
+        answer_calls(&mock, move |received| {
+            let id = if echoes { json!(received.id()) } else { Value::Null };
+            HttpReply::json(
+                status,
+                json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32603, "message": message}}),
+            )
+        });
+        let error = call(&connect(&mock, Http), "charge").await.unwrap_err();
+        assert_eq!((error.rpc().unwrap().message.as_str(), error.may_have_run()), (message, true));
+        assert_eq!((calls_of(&mock, "charge"), mock.requests("initialize").len()), (1, 1), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_is_refused_in_unknown_words_is_renewed_for_the_next_call() {
+    let mock = Mock::legacy();
+    let server = connect(mock.fixed("write", "done"), Http);
+    server.ready().await.unwrap();
+    mock.intercept(|received| {
+        let error =
+            json!({"jsonrpc": "2.0", "id": received.id(), "error": {"code": -32000, "message": "Gone"}});
+        (received.peer == 1 && received.verb == "POST").then(|| HttpReply::json(404, error))
+    });
+    assert_says(&call(&server, "write").await.unwrap_err(), "Gone");
+    assert_eq!(call(&server, "write").await.unwrap(), "done");
+    assert_eq!(calls_of(&mock, "write"), 2);
+}

@@ -71,17 +71,18 @@ async fn the_breaker_opens_on_transport_failures_alone() {
         .fixed("sorry", Reply::failure("no"))
         .fixed("error", Reply::error(-32603, "no"));
     mock.intercept(|received| match received.params()["name"].as_str()? {
-        "down" => Some(HttpReply::status(503)),
+        "down" => Some(HttpReply::status(200).ending(Ending::Break)),
+        "provoking" => Some(HttpReply::status(500)),
         "large" => Some(HttpReply::status(413)),
         _ => None,
     });
     let server = connect(&mock, Http);
-    for name in ["sorry", "error", "large"].into_iter().flat_map(|name| [name; 4]) {
+    for name in ["sorry", "error", "large", "provoking"].into_iter().flat_map(|name| [name; 4]) {
         let _ = call(&server, name).await;
     }
     call(&server, "quick").await.unwrap();
     for _ in 0..3 {
-        assert_eq!(call(&server, "down").await.unwrap_err().http_status(), Some(503));
+        assert_eq!(call(&server, "down").await.unwrap_err().kind(), ErrorKind::Lost);
     }
     let error = call(&server, "quick").await.unwrap_err();
     assert_says(&error, "3 failures");
@@ -132,6 +133,22 @@ async fn a_hung_process_is_replaced_after_a_timeout() {
     mock.wait_for(2, "initialize").await;
     eventually("a call", async || call(&server, "quick").await.ok()).await;
     assert!(!is_running(mock.peers()[0].process().pid));
+}
+
+#[tokio::test]
+async fn a_hung_process_is_replaced_though_its_callers_give_up_early() {
+    let mock = Mock::legacy();
+    for method in ["tools/call", "ping", "tools/list"] {
+        mock.on(method, |call| async move { if call.peer == 1 { Reply::Silence } else { Reply::Usual } });
+    }
+    let mut config = config(mock.fixed("quick", "done"), Stdio);
+    config.timeout = ms(2000);
+    let server = open(config);
+    server.ready().await.unwrap();
+    let caller = spawn(&server, tool("quick"));
+    mock.wait_for(1, "tools/call").await;
+    caller.abort();
+    mock.wait_for(2, "initialize").await;
 }
 
 #[tokio::test]

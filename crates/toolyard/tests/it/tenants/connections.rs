@@ -102,7 +102,10 @@ async fn a_failure_shows_in_its_own_tenant_alone() {
 #[tokio::test]
 async fn an_open_breaker_stops_no_other_tenant() {
     let mock = github();
-    mock.intercept(|request| (request.params()["arguments"]["fail"] == true).then(|| HttpReply::status(502)));
+    mock.intercept(|request| {
+        (request.params()["arguments"]["fail"] == true)
+            .then(|| HttpReply::status(200).ending(toolyard_testkit::Ending::Break))
+    });
     let retry = json!({"isolation": "shared", "retry": {"breaker_failures": 1, "breaker_open": "1h"}});
     let server = entry_with(&mock, Transport::Http, retry);
     let yard = Plan::pair(Source::Declared, server.clone(), server).serve().await;

@@ -88,10 +88,13 @@ async fn no_descendant_survives_the_killing_of_the_embedding_process() {
     let Some(mut test) = rerun() else {
         let host = Host::default();
         let (first, first_pids) = start_stubborn(&host).await;
-        // A watchdog that dies is replaced at the next start, and the new one knows the older children.
+        // A watchdog that dies is replaced at once, and the new one knows the older children.
         let watchdog = own_children().into_iter().find(|pid| *pid != first.child.pid().to_string()).unwrap();
+        assert!(!fs::read_to_string(format!("/proc/{watchdog}/cmdline")).unwrap().contains("toolyard"));
         kill_process(Pid::from_raw(watchdog.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
         eventually("the watchdog dies", || !any_alive(&watchdog)).await;
+        let is_new = |pid: &String| ![&watchdog, &first.child.pid().to_string()].contains(&pid);
+        eventually("another takes its place", || own_children().iter().any(is_new)).await;
         let (_second, second_pids) = start_stubborn(&host).await;
         // This one sheds its mark, so only its group finds it.
         let mut third =
