@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 use toolyard_config::{Config, Diagnostic, Environment, Settings};
 use toolyard_gateway::{Access, Changes};
-use toolyard_policy::{Grant, KeyHash, KeyType, Principal, PrincipalId, Subject, TenantId};
+use toolyard_policy::{Grant, KeyHash, Principal, PrincipalId, Subject, TenantId};
 
 use crate::error::require_admin;
 use crate::{Admin, Error, ErrorKind};
@@ -62,8 +62,8 @@ impl Sources {
         let mut grant = Grant::default();
         grant.mcp_servers = [Grant::ALL_SERVERS.to_owned()].into_iter().collect();
         let mut key = Principal::new(PrincipalId::Key(KeyHash::of(secret.trim())));
-        (key.alias, key.grant, key.key_type, key.from_file) =
-            (Some("client.key".into()), Some(grant), KeyType::LlmApi, true);
+        (key.alias, key.grant, key.from_file) = (Some("client.key".into()), Some(grant), true);
+        key.allowed_routes = ["mcp_inference_routes".to_owned()].into_iter().collect();
         if let Some(default) = config.tenants.first_mut().filter(|_| !secret.trim().is_empty()) {
             default.keys.push(key);
         }

@@ -31,8 +31,9 @@ async fn the_first_start_makes_a_master_key_and_a_key_that_can_only_call() {
         );
         assert_lacks(yard.logs(), key);
     }
-    let refusal = yard.http("POST", "/v1/reload").key(&client_key).send().await;
-    assert!([401, 403].contains(&refusal.status), "{refusal:?}");
+    for path in ["/v1/reload", "/v1/runs"] {
+        yard.http("POST", path).key(&client_key).send().await.expect(403);
+    }
     yard.http("POST", "/v1/reload").send().await.expect(200);
     assert_eq!(yard.stdout().matches(&master).count(), 1, "the master key is shown once");
 }
