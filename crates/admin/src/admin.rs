@@ -1,12 +1,13 @@
 //! Starts the mirror, and keeps it following the store.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use tokio::sync::Mutex;
-use toolyard_config::Config;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use toolyard_config::{Config, Diagnostic};
 use toolyard_gateway::{Changes, Gateway};
 use toolyard_policy::TenantId;
 use toolyard_store::Watch;
@@ -23,6 +24,8 @@ pub struct Admin {
     pub(crate) sources: Sources,
     /// One reload at a time, so that an older reading of the files never replaces a newer one.
     pub(crate) reloading: Mutex<()>,
+    /// By tenant, while it has a reload under way.
+    reload_queues: Mutex<HashMap<TenantId, Weak<Mutex<()>>>>,
     /// Why other processes' changes are not arriving.
     pub(crate) lag: ArcSwapOption<String>,
     mirror: Arc<Mutex<Mirror>>,
@@ -41,6 +44,7 @@ impl Admin {
         let admin = Arc::new(Admin {
             sources,
             reloading: Mutex::default(),
+            reload_queues: Mutex::default(),
             lag: ArcSwapOption::empty(),
             stored: Arc::new(ArcSwap::from_pointee(mirror.stored().clone())),
             mirror: Arc::new(Mutex::new(mirror)),
@@ -65,6 +69,16 @@ impl Admin {
         &self.turns[self.hasher.hash_one(tenant) as usize % TURNS]
     }
 
+    /// A tenant's reloads wait for each other here, so that at most one of them is ahead of another tenant's.
+    pub(crate) async fn reload_turn(&self, tenant: &TenantId) -> OwnedMutexGuard<()> {
+        let mut queues = self.reload_queues.lock().await;
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(tenant).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(tenant.clone(), Arc::downgrade(&queue));
+        drop(queues);
+        queue.lock_owned().await
+    }
+
     /// On return, every change that any process committed before the call holds in this one.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         let (since, stored) = (Instant::now(), self.stored.clone());
@@ -83,21 +97,21 @@ impl Admin {
 
     pub(crate) async fn apply_files(
         &self,
-        config: Config,
+        config: Option<Config>,
         only: Option<TenantId>,
         force: bool,
-    ) -> Vec<(TenantId, Changes)> {
+    ) -> (Vec<(TenantId, Changes)>, Vec<Diagnostic>) {
         let (mut mirror, stored) = (self.mirror.clone().lock_owned().await, self.stored.clone());
         let applied = to_its_end(async move {
             let changes = mirror.reload(config, only.as_ref(), force).await;
             stored.store(Arc::new(mirror.stored().clone()));
             changes
         });
-        let changes = applied.await.unwrap_or_default();
+        let (changes, refusals) = applied.await.unwrap_or_default();
         for (tenant, _) in &changes {
             self.await_closing(tenant).await;
         }
-        changes
+        (changes, refusals)
     }
 
     /// Waits until a tenant that was closed has no process left.

@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Taken,
     /// The tenant may store no more.
     Quota,
+    /// The tenant has used up its calls for this minute.
+    RateLimited,
     /// The database is away or busy.
     Unavailable,
     Internal,

@@ -97,6 +97,13 @@ impl Admin {
 
     /// Restarts only the servers that changed, or all if `force`. A broken file changes nothing.
     pub async fn reload(&self, only: Option<&TenantId>, force: bool) -> Result<Reloaded, Diagnostic> {
+        let _own_turn = self.reload_turn(&only.cloned().unwrap_or_default()).await;
+        if only.is_some_and(|id| self.stored().has_tenant(id)) {
+            // The files have nothing for it.
+            let (mut changes, diagnostics) = self.apply_files(None, only.cloned(), force).await;
+            let own = changes.pop().map(|(_, own)| own).unwrap_or_default();
+            return Ok(Reloaded { own, tenants: BTreeMap::new(), diagnostics, needs_restart: Vec::new() });
+        }
         let _turn = self.reloading.lock().await;
         let sources = self.sources.clone();
         let loaded = tokio::task::spawn_blocking(move || sources.load()).await;
@@ -105,7 +112,7 @@ impl Admin {
             .inspect_err(|fault| {
                 tracing::error!("the configuration cannot be used, so the running one stays: {fault}");
             })?;
-        let diagnostics = std::mem::take(&mut config.diagnostics);
+        let mut diagnostics = std::mem::take(&mut config.diagnostics);
         diagnostics.iter().for_each(|diagnostic| tracing::warn!("{diagnostic}"));
         let needs_restart = if only.is_none() {
             keep_fixed(&self.gateway.settings(), &mut config.settings)
@@ -113,7 +120,8 @@ impl Admin {
             Vec::new()
         };
 
-        let changes = self.apply_files(config, only.cloned(), force).await;
+        let (changes, refusals) = self.apply_files(Some(config), only.cloned(), force).await;
+        diagnostics.extend(refusals);
         let mut tenants: BTreeMap<_, _> =
             changes.into_iter().map(|(id, changes)| (id.to_string(), changes)).collect();
         let own = tenants.remove(only.cloned().unwrap_or_default().as_str()).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Tenants that are made over the API. Only the master key knows that there is more than one tenant.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,6 +14,8 @@ use crate::notes::Fields;
 use crate::object::Object;
 use crate::plan::Plan;
 use crate::{Admin, Error, Issued, Result, View};
+
+const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -96,6 +99,8 @@ impl Admin {
             Err(rule) if error.kind() == crate::ErrorKind::NotFound => Error::invalid(rule.to_string()),
             _ => error,
         })?;
+        // A namesake's folder may be on its way out.
+        self.await_closing(&id).await;
         let has_records = self.has_records(&id).await?;
         let create = |plan: &mut Plan<'_>| {
             if self.gateway().tenant(&id).is_some() {
@@ -144,7 +149,18 @@ impl Admin {
         Ok(())
     }
 
+    /// As [`View::tenant`], and also finds one that has left nothing but records.
+    pub async fn tenant(&self, access: &Access, name: &str) -> Result<TenantView> {
+        let view = self.view(access).await?;
+        let id = view.tenant_id(name)?;
+        let has_records = self.gateway().tenant(&id).is_none() && self.has_records(&id).await?;
+        view.describe_tenant(id, has_records)
+    }
+
     async fn has_records(&self, id: &TenantId) -> Result<bool> {
+        if let Some(journal) = self.gateway().journal() {
+            let _ = tokio::time::timeout(BACKLOG_WAIT, journal.shipped()).await;
+        }
         let store = self.gateway().store();
         Ok(!store
             .records(id.as_str(), &Filter::default(), Paging::Newest { skip: 0 }, 1)
@@ -172,20 +188,25 @@ impl View<'_> {
     pub fn tenants(&self) -> Result<Vec<TenantView>> {
         self.require_master()?;
         let open = self.admin.gateway().tenants();
-        let ids = open.iter().map(|tenant| tenant.id()).chain(self.stored.shelves.keys());
+        let with_folders = self.admin.gateway().tenants_with_folders();
+        let ids =
+            open.iter().map(|tenant| tenant.id()).chain(self.stored.shelves.keys()).chain(&with_folders);
         let ids: std::collections::BTreeSet<_> = ids.collect();
         Ok(ids.into_iter().filter_map(|id| self.tenant(id.as_str()).ok()).collect())
     }
 
     pub fn tenant(&self, name: &str) -> Result<TenantView> {
-        let id = self.tenant_id(name)?;
+        self.describe_tenant(self.tenant_id(name)?, false)
+    }
+
+    fn describe_tenant(&self, id: TenantId, has_records: bool) -> Result<TenantView> {
         let open = self.admin.gateway().tenant(&id);
         let state = open.as_ref().map(|tenant| tenant.full_state());
         let status = match &state {
             Some(state) if state.is_suspended() => "suspended",
             Some(_) => "active",
-            None if self.is_dormant(&id) => "dormant",
-            None => return Err(Error::not_found("tenant", name)),
+            None if has_records || self.is_dormant(&id) => "dormant",
+            None => return Err(Error::not_found("tenant", &id)),
         };
         let stored = self.stored_tenant(&id);
         Ok(TenantView {
@@ -229,5 +250,6 @@ impl View<'_> {
 
     fn is_dormant(&self, id: &TenantId) -> bool {
         self.stored.shelves.get(id).is_some_and(|shelf| !shelf.is_empty())
+            || self.admin.gateway().has_folder(id)
     }
 }

@@ -29,7 +29,7 @@ pub enum Severity {
 }
 
 impl Diagnostic {
-    pub(crate) fn error(message: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
+    pub fn error(message: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
         Diagnostic {
             severity: Severity::Error,
             file: None,
@@ -52,7 +52,7 @@ impl Diagnostic {
         Diagnostic { line: Some(line), ..self }
     }
 
-    pub(crate) fn about(self, field: impl Into<String>) -> Diagnostic {
+    pub fn about(self, field: impl Into<String>) -> Diagnostic {
         Diagnostic { field: field.into(), ..self }
     }
 

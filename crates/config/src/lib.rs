@@ -7,6 +7,7 @@
 mod approvals;
 mod diagnostic;
 mod files;
+mod home;
 mod keys;
 mod load;
 mod mask;

@@ -10,7 +10,7 @@ use crate::read::{Field, Notes, Reader, Unknown};
 use crate::source::Dialect;
 use crate::tenant::Draft;
 use crate::variables::{Variables, read_env_file};
-use crate::{Diagnostic, Environment, Settings, Tenant, keys, profiles};
+use crate::{Diagnostic, Environment, Settings, Tenant, home, keys, profiles};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -70,7 +70,13 @@ pub fn load(files: &[PathBuf], env: &Environment) -> Result<Config, Diagnostic> 
     for (mark, name, part) in declared.iter().flat_map(Field::marked_members) {
         match TenantId::new(name) {
             Ok(id) => read_declared(&part, drafts.of(id), &settings, mark),
-            Err(rule) => part.error("is not served as a tenant", rule.to_string()),
+            Err(rule) => {
+                // Read only so that its files stay private.
+                let before = notes.mark();
+                read_declared(&part, &mut Draft::new(TenantId::default(), &settings), &settings, mark);
+                notes.forget_since(before);
+                part.error("is not served as a tenant", rule.to_string());
+            }
         }
     }
     for (id, folder) in folders.into_iter().flatten() {
@@ -94,6 +100,9 @@ pub fn load(files: &[PathBuf], env: &Environment) -> Result<Config, Diagnostic> 
     private_paths.sort();
     private_paths.dedup();
     private_paths.retain(|path| path.exists());
+    for file in files.iter().filter(|file| file.source.dialect == Dialect::Hermes) {
+        home::close(&file.source.folder, &mut tenants, &private_paths);
+    }
     let mut diagnostics = notes.diagnostics.take();
     diagnostics.sort_by(|a, b| (&a.file, a.line, &a.field).cmp(&(&b.file, b.line, &b.field)));
     diagnostics.dedup();
@@ -132,10 +141,7 @@ fn read_declared(part: &Field<'_>, draft: &mut Draft, settings: &Settings, mark:
     draft.read_overrides(&mut section);
     let entries = draft.read_settings(&mut section);
     section.finish(Unknown::Suspect);
-    match notes.error_since(mark) {
-        Some(fault) => draft.stop(&fault),
-        None => draft.read_entries(&entries, settings, false),
-    }
+    draft.read_or_stop(&entries, settings, false, notes, mark);
 }
 
 /// The tenants in the order in which they first appear.

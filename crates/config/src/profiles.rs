@@ -104,24 +104,34 @@ pub(crate) fn read(
         values: variables(folder)?.into_iter().collect(),
         whence: format!("in {}", env_file.display()),
     };
-    if exists(&config)? {
-        let source = Source { dialect: Dialect::Hermes, ..Source::open(&config, user_home)? };
-        let root = Reader { source: &source, variables: Some(&variables), notes }.root();
-        let entries = notes.watch(|| {
-            root.within(Unknown::Foreign, |part| {
-                for field in part.all(Settings::KEYS).into_iter().chain(part.all(&["quotas", "env_file"])) {
-                    field.warn("is ignored in a profile", "set it in the file that `--config` names");
-                }
-                draft.read_overrides(part);
-                draft.read_settings(part)
-            })
-        });
-        match entries {
-            Ok(entries) => draft.read_entries(&entries, settings, true),
-            Err(fault) => draft.stop(&fault),
-        }
-    }
+    let outcome = read_config(&config, &variables, draft, settings, user_home, notes);
+    // Even a broken profile's key must not become another's.
     add_admin_key(draft, folder, &variables, notes);
+    outcome
+}
+
+fn read_config(
+    config: &Path,
+    variables: &Variables,
+    draft: &mut Draft,
+    settings: &Settings,
+    user_home: Option<PathBuf>,
+    notes: &Notes,
+) -> Result<(), Diagnostic> {
+    if !exists(config)? {
+        return Ok(());
+    }
+    let source = Source { dialect: Dialect::Hermes, ..Source::open(config, user_home)? };
+    let root = Reader { source: &source, variables: Some(variables), notes }.root();
+    let mark = notes.mark();
+    let entries = root.within(Unknown::Foreign, |part| {
+        for field in part.all(Settings::KEYS).into_iter().chain(part.all(&["quotas", "env_file"])) {
+            field.warn("is ignored in a profile", "set it in the file that `--config` names");
+        }
+        draft.read_overrides(part);
+        draft.read_settings(part)
+    });
+    draft.read_or_stop(&entries, settings, true, notes, mark);
     Ok(())
 }
 

@@ -190,6 +190,24 @@ impl Draft {
         self.tenant.agents = all.into_values().collect();
     }
 
+    /// Stops the tenant if an error was noted since `mark`. Its entries are read even so, in silence: its files
+    /// must stay private, and its keys must not become another tenant's.
+    pub(crate) fn read_or_stop(
+        &mut self,
+        entries: &Entries<'_>,
+        settings: &Settings,
+        confined: bool,
+        notes: &Notes,
+        mark: usize,
+    ) {
+        let (fault, before_entries) = (notes.error_since(mark), notes.mark());
+        self.read_entries(entries, settings, confined);
+        if let Some(fault) = fault {
+            notes.forget_since(before_entries);
+            self.stop(&fault);
+        }
+    }
+
     pub(crate) fn read_entries(&mut self, entries: &Entries<'_>, settings: &Settings, confined: bool) {
         let context = Context {
             settings,

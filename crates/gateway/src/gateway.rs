@@ -81,6 +81,10 @@ impl Foundation {
 }
 
 impl Common {
+    pub(crate) fn tenants_folder(&self) -> Option<PathBuf> {
+        self.folder.as_ref().map(|data| data.join("tenants"))
+    }
+
     pub(crate) fn settings(&self) -> Guard<Arc<Settings>> {
         self.settings.load()
     }
@@ -167,6 +171,17 @@ impl Gateway {
         self.tenants.load().values().cloned().collect()
     }
 
+    /// Whether the data folder holds logs, caches or a home under this name.
+    pub fn has_folder(&self, id: &TenantId) -> bool {
+        self.common.tenants_folder().is_some_and(|all| all.join(id.as_str()).exists())
+    }
+
+    /// The tenants that have a folder, open or not.
+    pub fn tenants_with_folders(&self) -> Vec<TenantId> {
+        let entries = self.common.tenants_folder().and_then(|all| all.read_dir().ok()).into_iter().flatten();
+        entries.filter_map(|entry| TenantId::new(entry.ok()?.file_name().to_str()?).ok()).collect()
+    }
+
     /// The tenant, made empty if there was none.
     pub fn open_tenant(&self, id: &TenantId) -> Arc<Tenant> {
         self.tenant(id).unwrap_or_else(|| {
@@ -201,10 +216,9 @@ impl Gateway {
         *self.common.files_read.lock() = Instant::now();
         if only.is_none() {
             self.common.settings.store(Arc::new(config.settings));
-            self.common.private_paths.set(config.private_paths.into_iter().chain(self.common.folder.clone()));
-        } else {
-            self.common.private_paths.add(config.private_paths);
         }
+        // A tenant that broke or left the files still has its secrets on disk.
+        self.common.private_paths.add(config.private_paths);
         let files = config.tenants.into_iter().filter(|file| only.is_none_or(|only| *only == file.id));
         files
             .map(|file| {

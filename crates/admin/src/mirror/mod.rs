@@ -3,6 +3,7 @@
 //! Only this module edits tenants. A change made by this process reaches the gateway as any other's does,
 //! through the store's change log.
 
+mod claims;
 mod shelf;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -11,7 +12,7 @@ use std::time::Instant;
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use toolyard_auth::Holder;
-use toolyard_config::Config;
+use toolyard_config::{Config, Diagnostic};
 use toolyard_gateway::mcp::TOMBSTONE;
 use toolyard_gateway::{Changes, Gateway, SIGNING_KEYS};
 use toolyard_policy::{KeyHash, Principal, PrincipalId, TenantId};
@@ -42,6 +43,13 @@ pub(crate) struct Stored {
     pub(crate) shelves: imbl::OrdMap<TenantId, Shelf>,
 }
 
+impl Stored {
+    /// Whether it was made over the API.
+    pub(crate) fn has_tenant(&self, id: &TenantId) -> bool {
+        !id.is_default() && self.shelves.get(id).is_some_and(|shelf| shelf.tenant(id).is_some())
+    }
+}
+
 /// What one tenant has to take up.
 #[derive(Default)]
 struct Update {
@@ -61,8 +69,10 @@ impl Mirror {
         let (documents, position) = gateway.store().load_all().await?;
         let (stored, asked, file_servers, file_keys, closing) = Default::default();
         let mut mirror = Mirror { gateway, stored, asked, file_servers, file_keys, closing };
-        let mut updates = mirror.take_files(config, None, false);
-        mirror.take_all(documents, position, &mut updates);
+        // The store comes first, since the files may claim nothing that is a stored tenant's.
+        mirror.take_all(documents, position, &mut Updates::new());
+        let (mut updates, _) = mirror.take_files(config, None, false);
+        mirror.stored.shelves.keys().for_each(|id| _ = updates.entry(id.clone()).or_default());
         mirror.settle(updates).await;
         Ok(mirror)
     }
@@ -91,20 +101,29 @@ impl Mirror {
                 self.take_all(documents, position, &mut updates);
             }
         }
+        self.give_way_to_stored(&mut updates);
         self.settle(updates).await;
         self.asked = Some(asked);
         Ok(())
     }
 
-    /// Takes up the files again: all of them, or `only` one tenant's part.
+    /// Takes up the files again: all of them, or `only` one tenant's part. Without `config`, only what
+    /// that tenant has stored. Also returns what was refused.
     pub(crate) async fn reload(
         &mut self,
-        config: Config,
+        config: Option<Config>,
         only: Option<&TenantId>,
         force: bool,
-    ) -> Vec<(TenantId, Changes)> {
-        let updates = self.take_files(config, only, force);
-        self.settle(updates).await
+    ) -> (Vec<(TenantId, Changes)>, Vec<Diagnostic>) {
+        let (updates, refusals) = match config {
+            Some(config) => self.take_files(config, only, force),
+            None => {
+                let update =
+                    |id: &TenantId| (id.clone(), Update { file: Some(None), force, ..Update::default() });
+                (only.into_iter().filter(|id| self.stored.has_tenant(id)).map(update).collect(), Vec::new())
+            }
+        };
+        (self.settle(updates).await, refusals)
     }
 
     fn take(&mut self, change: Change, updates: &mut Updates) {
@@ -148,27 +167,33 @@ impl Mirror {
         }
     }
 
-    fn take_files(&mut self, mut config: Config, only: Option<&TenantId>, force: bool) -> Updates {
+    fn take_files(
+        &mut self,
+        mut config: Config,
+        only: Option<&TenantId>,
+        force: bool,
+    ) -> (Updates, Vec<Diagnostic>) {
         let files = std::mem::take(&mut config.tenants);
         self.gateway.apply(config, only, force);
         let is_meant = |id: &TenantId| only.is_none_or(|only| only == id);
         let mut files: HashMap<_, _> =
             files.into_iter().filter(|file| is_meant(&file.id)).map(|file| (file.id.clone(), file)).collect();
+        let mut refusals = self.refuse_stored_names(&mut files);
 
         // A tenant whose file is broken goes on with what it had.
         let stays = |id: &TenantId| !is_meant(id) || files.get(id).is_some_and(|file| file.fault.is_some());
         self.file_servers.retain(|id, _| stays(id));
         let earlier: Vec<_> = self.file_keys.extract_if(|_, id| !stays(id)).collect();
+        refusals.extend(self.refuse_held_keys(&mut files));
+        refusals.iter().for_each(|refusal| tracing::error!("{refusal}"));
         for file in files.values() {
             let rules = file.servers.iter().map(|server| &server.rules);
             let words = rules.flat_map(|rules| [rules.id.as_str(), &rules.name, rules.handle()]);
             self.file_servers.entry(file.id.clone()).or_default().extend(words.map(str::to_lowercase));
             for hash in file.keys.iter().flat_map(Principal::key_hashes) {
-                // One tenant's reload takes nothing from another.
-                if only.is_none() || self.rival(&hash, &file.id).is_none() {
-                    self.rival(&hash, &file.id).inspect(|holder| self.evict(&hash, holder));
-                    self.file_keys.insert(hash, file.id.clone());
-                }
+                // Whoever still holds it has given it up in a sound file.
+                self.rival(&hash, &file.id).inspect(|holder| self.evict(&hash, holder));
+                self.file_keys.insert(hash, file.id.clone());
             }
         }
         for (hash, holder) in earlier.iter().filter(|(hash, _)| !self.file_keys.contains_key(hash)) {
@@ -181,7 +206,7 @@ impl Mirror {
             let update = Update { file: Some(files.remove(&id)), force, ..Update::default() };
             (id, update)
         };
-        ids.into_iter().map(update).collect()
+        (ids.into_iter().map(update).collect(), refusals)
     }
 
     /// The other tenant that holds this key now.
@@ -225,9 +250,7 @@ impl Mirror {
     }
 
     fn is_served(&self, id: &TenantId) -> bool {
-        id.is_default()
-            || self.file_servers.contains_key(id)
-            || self.stored.shelves.get(id).is_some_and(|shelf| shelf.tenant(id).is_some())
+        id.is_default() || self.file_servers.contains_key(id) || self.stored.has_tenant(id)
     }
 
     /// Returns what the files changed, if they were read.

@@ -67,6 +67,14 @@ impl Shelf {
         all.map(|(Address { kind, id }, cause)| format!("the stored {kind} `{id}` is out of use: {cause}"))
     }
 
+    pub(super) fn key_hashes(&self) -> impl Iterator<Item = KeyHash> {
+        let principals = self.objects.values().filter_map(|object| match object {
+            Object::Principal(principal) => Some(principal),
+            _ => None,
+        });
+        principals.flat_map(|principal| principal.key_hashes())
+    }
+
     pub(super) fn addresses(&self) -> Vec<Address> {
         self.objects.keys().chain(self.unreadable.keys()).cloned().collect()
     }

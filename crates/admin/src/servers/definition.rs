@@ -167,7 +167,14 @@ impl Definition {
         let origin =
             |of: &Definition, name| url::Url::parse(of.text(name)?.trim()).ok().map(|url| url.origin());
         let moved = |name| origin(next, name).is_some_and(|new| origin(self, name) != Some(new));
-        !self.0.is_empty() && (moved("url") || TOKEN_URLS.iter().copied().any(moved))
+        let is_rehosted = self.host_headers() != next.host_headers();
+        !self.0.is_empty() && (moved("url") || is_rehosted || TOKEN_URLS.iter().copied().any(moved))
+    }
+
+    /// `Host` chooses among the sites at the URL's address, so it is as much a part of where the server is.
+    fn host_headers(&self) -> Vec<&Value> {
+        let headers = self.0.get("static_headers").and_then(Value::as_object).into_iter().flatten();
+        headers.filter(|(name, _)| name.trim().eq_ignore_ascii_case("host")).map(|(_, value)| value).collect()
     }
 
     /// Whoever may edit a server, but not read its secrets, could otherwise have them sent to their own host.
@@ -191,7 +198,7 @@ impl Definition {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "A URL now has another origin, so its secrets must be sent again; send {} in full, or as null",
+            "A URL now has another origin or `Host`, so its secrets must be sent again; send {} in full, or as null",
             carried.join(" and ")
         )))
     }
@@ -209,6 +216,7 @@ impl Definition {
     /// Whether it runs something else than `earlier`, or connects elsewhere or in a way that needs trust.
     pub(super) fn redirects(&self, earlier: &Definition) -> bool {
         self.differences(earlier).any(|name| OPERATORS.contains(&name))
+            || self.host_headers() != earlier.host_headers()
     }
 
     /// So that nothing which was ignored when it was written can be run later, on another's authority.

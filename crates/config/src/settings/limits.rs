@@ -102,6 +102,19 @@ impl Default for Quotas {
 }
 
 impl Quotas {
+    /// The lower of each.
+    pub fn capped_by(&self, other: &Quotas) -> Quotas {
+        Quotas {
+            processes: self.processes.min(other.processes),
+            calls_in_flight: self.calls_in_flight.into_iter().chain(other.calls_in_flight).min(),
+            calls_per_minute: self.calls_per_minute.into_iter().chain(other.calls_per_minute).min(),
+            sessions: self.sessions.min(other.sessions),
+            runs: self.runs.min(other.runs),
+            external_runs: self.external_runs.min(other.external_runs),
+            stored_objects: self.stored_objects.min(other.stored_objects),
+        }
+    }
+
     pub(crate) fn read(&mut self, field: &Field<'_>) {
         let count = |field: &Field<'_>| field.count::<u32>().map(|count| count as usize);
         field.within(Unknown::Fatal, |section| {

@@ -114,13 +114,7 @@ impl Meters {
         let (now, time) = (Instant::now(), Timestamp::now());
         let mut counters = tenant.meters.counters.lock();
         counters.check(standing, &rates, price.is_some(), now, time)?;
-        for (limit, _) in rates {
-            let (began, calls) = counters.rates.entry(limit).or_insert((now, 0));
-            if now - *began >= MINUTE {
-                (*began, *calls) = (now, 0);
-            }
-            *calls += 1;
-        }
+        rates.into_iter().for_each(|(limit, _)| counters.count(limit, now));
         for principal in standing.principals().filter(|principal| principal.limits.parallel.is_some()) {
             *counters.in_flight.entry(principal.id.clone()).or_default() += 1;
             slot.counted.push(principal.id.clone());
@@ -170,6 +164,18 @@ impl Meters {
     }
 }
 
+impl Tenant {
+    /// Counts a connection test against `quotas.calls_per_minute`.
+    pub fn admit_test(&self) -> Result<(), Exceeded> {
+        let Some(most) = self.state().quotas().calls_per_minute else { return Ok(()) };
+        let mut counters = self.meters.counters.lock();
+        let now = Instant::now();
+        counters.check_rates(&[(Limit::TenantRate, most)], now)?;
+        counters.count(Limit::TenantRate, now);
+        Ok(())
+    }
+}
+
 fn purse(principal: &Principal, time: Timestamp) -> ((PrincipalId, u64), Option<Period>) {
     let period = principal.limits.budget_period_seconds.map(|seconds| Period::containing(time, seconds));
     ((principal.id.clone(), period.map_or(0, Period::seconds)), period)
@@ -200,6 +206,18 @@ impl Counters {
                 return Err(Exceeded::parallel(Limit::Parallel(id.clone()), most));
             }
         }
+        self.check_rates(rates, now)
+    }
+
+    fn count(&mut self, limit: Limit, now: Instant) {
+        let (began, calls) = self.rates.entry(limit).or_insert((now, 0));
+        if now - *began >= MINUTE {
+            (*began, *calls) = (now, 0);
+        }
+        *calls += 1;
+    }
+
+    fn check_rates(&self, rates: &[(Limit, u64)], now: Instant) -> Result<(), Exceeded> {
         for (limit, most) in rates {
             let (began, calls) =
                 self.rates.get(limit).copied().filter(|(began, _)| now - *began < MINUTE).unwrap_or((now, 0));

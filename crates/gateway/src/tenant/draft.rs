@@ -155,9 +155,12 @@ impl<'a> Draft<'a> {
     /// Replaces what came from the file, and restarts only what that changes, or all of it if `force`.
     pub fn apply_file(&mut self, mut file: toolyard_config::Tenant, force: bool) -> Changes {
         let mut changes = Changes { fault: file.fault.clone(), ..Changes::default() };
-        self.state.in_file = true;
+        let was_in_file = std::mem::replace(&mut self.state.in_file, true);
         if file.fault.is_some() {
-            Arc::make_mut(&mut self.state.profile).fault = file.fault;
+            let profile = Arc::make_mut(&mut self.state.profile);
+            // The fault may be in a quota, which then reads as the default, so none is raised.
+            profile.quotas = if was_in_file { file.quotas.capped_by(&profile.quotas) } else { file.quotas };
+            profile.fault = file.fault;
             return changes;
         }
         let (servers, keys) = (std::mem::take(&mut file.servers), std::mem::take(&mut file.keys));

@@ -63,7 +63,7 @@ pub struct Tenant {
 
 impl Tenant {
     pub(crate) fn new(id: TenantId, common: Arc<Common>) -> Arc<Tenant> {
-        let folder = common.folder.as_ref().map(|data| data.join("tenants").join(id.as_str()));
+        let folder = common.tenants_folder().map(|all| all.join(id.as_str()));
         let state = State::new(toolyard_config::Tenant::new(id.clone(), &common.settings()));
         let mut options = HostOptions::default();
         options.tenant = Some(id.to_string());

@@ -82,6 +82,7 @@ impl Shape {
             ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "auth_error"),
             ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "auth_error"),
             ErrorKind::Quota => (StatusCode::FORBIDDEN, "quota_exceeded"),
+            ErrorKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
             ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
             ErrorKind::Taken if self == Shape::SentenceWithConflicts => {
                 (StatusCode::CONFLICT, "bad_request_error")

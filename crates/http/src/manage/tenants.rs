@@ -30,7 +30,7 @@ async fn list(call: Call) -> Result<Response> {
 }
 
 async fn get(call: Call) -> Result<Response> {
-    ok(json!(call.view().await?.tenant(&call.param)?))
+    ok(json!(call.admin().tenant(&call.access, &call.param).await?))
 }
 
 async fn update(call: Call, suspended: Option<bool>) -> Result<Response> {

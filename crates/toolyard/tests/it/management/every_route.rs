@@ -182,14 +182,30 @@ fn cases() -> Vec<Case> {
 impl Case {
     /// The status, and the body unless that is a stream which stays open.
     async fn send(&self, api: &Api, names: &Names) -> (u16, String) {
-        let path = match (self.pattern.split_once('{'), self.rest.strip_prefix('=')) {
+        self.send_with(api, names, "", &[]).await
+    }
+
+    async fn send_with(
+        &self,
+        api: &Api,
+        names: &Names,
+        query: &str,
+        headers: &[(&str, &str)],
+    ) -> (u16, String) {
+        let mut path = match (self.pattern.split_once('{'), self.rest.strip_prefix('=')) {
             (Some((start, end)), Some(value)) => format!("{start}{value}{}", end.split_once('}').unwrap().1),
             (_, Some(_)) => self.pattern.to_owned(),
             _ => format!("{}{}", self.pattern, self.rest),
         };
+        if !query.is_empty() {
+            path = format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' });
+        }
         let fill =
             |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
         let mut request = api.request(&self.verb, &fill(&path)).json(fill(self.body));
+        for (name, value) in headers {
+            request = request.header(name, *value);
+        }
         if api.key.is_empty() {
             request = request.without("authorization");
         }
@@ -354,4 +370,53 @@ async fn to_another_tenants_admin_a_tenants_things_are_like_none_at_all() {
     session.post(session.envelope("ping", json!({}))).key(&prying.key).send().await.expect(404);
     assert_eq!((changes_made(&admin).await, mock.requests("tools/call").len()), (before, calls));
     assert_eq!(session.tool_names().await, math_tools(&["acmes_math"]));
+}
+
+#[tokio::test]
+async fn a_tenants_session_ids_and_cursors_show_another_tenants_admin_nothing() {
+    let (site, mock, theirs) = (Site::sqlite().await, math(), math());
+    let master = site.master();
+    let admin = master.tenant("acme").await;
+    let mut names = furnish(&admin, &mock).await;
+    names.last_mut().unwrap().1 = theirs.url();
+    let session = site.yards[0].dial(Door::LEGACY).key(&admin.key).connect().await;
+    let id = session.session_id().unwrap();
+    let mut stream = admin.request("GET", "/mcp/sse").header("accept", "text/event-stream").open().await;
+    let endpoint = String::from_utf8_lossy(&stream.event().await.unwrap().data).into_owned();
+    let older = text(&admin.read("/v1/audit?limit=1").await["next_cursor"]);
+    let newer = text(&admin.read(&format!("/v1/audit?cursor={older}")).await["follow_cursor"]);
+    let cursors = [format!("cursor={older}"), format!("after={newer}")];
+    for query in &cursors {
+        assert!(admin.read(&format!("/v1/audit?{query}")).await.to_string().contains(MARKER), "{query}");
+    }
+
+    let (in_query, of_stream) = (format!("session_id={id}"), endpoint.split_once('?').unwrap().1);
+    let ways: [(&str, &[(&str, &str)]); 5] = [
+        ("", &[("mcp-session-id", &id)]),
+        (&in_query, &[("mcp-session-id", &id), ("last-event-id", &older)]),
+        (of_stream, &[]),
+        (&cursors[0], &[]),
+        (&cursors[1], &[]),
+    ];
+    let calls = mock.requests("tools/call").len();
+    for (n, (query, headers)) in ways.into_iter().enumerate() {
+        let stranger = master.tenant(&format!("stranger{n}")).await;
+        for mut case in cases() {
+            // Its filter alone would leave nothing to find.
+            if case.pattern == "/v1/audit" {
+                case.rest = "";
+            }
+            let (status, body) = case.send_with(&stranger, &names, query, headers).await;
+            let is_clean = status < 500 && !body.contains(MARKER) && !body.contains("acmes_math-add");
+            assert!(
+                is_clean,
+                "{} {} with {query} {headers:?} gave {status}: {body}",
+                case.verb, case.pattern
+            );
+        }
+    }
+    assert_eq!(mock.requests("tools/call").len(), calls);
+    assert_eq!(session.tool_names().await, math_tools(&["acmes_math"]));
+    admin.post(&endpoint, json!({"jsonrpc": "2.0", "id": 7, "method": "ping"})).await.expect(202);
+    assert_eq!(stream.message().await.unwrap().id(), 7);
 }

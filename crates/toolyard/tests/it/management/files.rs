@@ -20,8 +20,8 @@ async fn what_a_file_defines_is_read_only_and_wins_until_it_leaves() {
     let yard = serve(json!({})).await;
     let admin = master(&yard);
     let id = admin.register("git", &stored, json!({})).await;
-    let (acme, key) = (admin.tenant("acme").await, admin.with(ANN));
-    acme.key(json!({"key": ANN, "key_alias": "acmes"})).await;
+    let key = admin.with(ANN);
+    admin.key(json!({"key": ANN, "key_alias": "stored"})).await;
 
     let keys = json!({"ci": with(granting(&["git"]), json!({"key": ANN}))});
     yard.rewrite_config(json!({"mcp_servers": {"git": filed.entry(Transport::Http)}, "keys": keys}));
@@ -43,7 +43,7 @@ async fn what_a_file_defines_is_read_only_and_wins_until_it_leaves() {
     yard.rewrite_config(json!({}));
     admin.ok("/v1/reload", json!({})).await;
     assert_eq!(admin.call("git-who", json!({})).await.as_deref(), Some("stored"));
-    assert_eq!(key.read("/key/info").await["info"]["key_alias"], "acmes");
+    assert_eq!(key.read("/key/info").await["info"]["key_alias"], "stored");
     assert_eq!(admin.read("/v1/status").await["problems"], json!([]));
 }
 

@@ -1,6 +1,7 @@
 //! Tenants whose names for everything are equal, and who must never touch each other.
 
 mod borders;
+mod claims;
 mod connections;
 mod quotas;
 mod random;

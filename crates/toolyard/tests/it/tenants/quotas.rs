@@ -98,3 +98,34 @@ async fn a_profile_cannot_raise_its_own_quotas() {
     }
     admin(&yard, "a").client(Door::LEGACY).await.call("github-who", json!({})).await.failure();
 }
+
+#[tokio::test]
+async fn a_broken_profile_stays_under_the_operators_quotas() {
+    let mock = github();
+    let mut plan = Plan::new(Source::ProfilesDir).with("a", entry(&mock, Transport::Http));
+    plan.top["tenants"]["a"]["quotas"]["calls_per_minute"] = 5.into();
+    let mut yard = plan.serve().await;
+    let quota =
+        async |yard: &Yard| yard.get("/v1/tenants/a").await.json()["quotas"]["calls_per_minute"].clone();
+    for written in [json!(1), json!("lots"), json!(1)] {
+        plan.top["tenants"]["a"]["quotas"]["calls_per_minute"] = written;
+        plan.write(&yard);
+        yard.write("profiles/a/config.yaml", "mcp_servers: [unclosed");
+        yard.post("/v1/reload", json!({})).await.expect(200);
+        assert_eq!(quota(&yard).await, 1);
+    }
+    admin(&yard, "a").who().await;
+    admin(&yard, "a").client(Door::LEGACY).await.call("github-who", json!({})).await.failure();
+    yard.restart().await;
+    assert_eq!(quota(&yard).await, 1);
+}
+
+#[tokio::test]
+async fn connection_tests_count_as_calls() {
+    let mock = github();
+    let yard = serve_capped(entry(&mock, Transport::Http), json!({"calls_per_minute": 1})).await;
+    let server = json!({"server_name": "tried", "transport": "http", "url": mock.url()});
+    for (tenant, status) in [("a", 200), ("a", 429), ("b", 200)] {
+        yard.post(&format!("/p/{tenant}/mcp-rest/test/connection"), server.clone()).await.expect(status);
+    }
+}

@@ -148,3 +148,36 @@ async fn a_shared_process_outlives_the_tenant_that_started_it() {
     yard.post("/v1/tenants/b/suspend", json!({})).await.expect(200);
     wait_for_end(&shared.peer(&mock)).await;
 }
+
+#[tokio::test]
+async fn another_host_header_is_another_url() {
+    let mock = github();
+    let yard = launch().config(json!({"allow_networks": []})).serve().await;
+    let a = create(&yard, "a").await;
+    let more = json!({"server_id": "one", "auth_type": "bearer_token", "credentials": {"auth_value": "of-the-operator"}});
+    register(&yard, "a", &mock, Transport::Http, more).await;
+    assert_eq!(a.who().await.token, "of-the-operator");
+
+    let mut edit = json!({"server_id": "one", "static_headers": {"hOst": "other.test"}});
+    for (verb, path) in [("POST", "/mcp-rest/test/connection"), ("PUT", "/v1/mcp/server")] {
+        assert_contains(a.http(verb, path).json(&edit).send().await.expect(400).body, "sent again");
+    }
+    edit["credentials"]["auth_value"] = "of-the-admin".into();
+    assert!(a.http("PUT", "/v1/mcp/server").json(&edit).send().await.status < 300);
+    let called = a.client(Door::LEGACY).await.call("github-who", json!({})).await;
+    assert_contains(reason(&called), "allow_networks");
+    assert_eq!(mock.requests("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn a_stored_tenants_reload_reads_no_file() {
+    let mock = github();
+    let yard = launch().config(json!({"stdio_commands": [mock.command()]})).serve().await;
+    let a = create(&yard, "a").await;
+    register(&yard, "a", &mock, Transport::Stdio, json!({})).await;
+    let before = a.who().await;
+    yard.rewrite_config("mcp_servers: [unclosed");
+    futures_util::future::join_all([false, true, false].map(|force| a.reload(force))).await;
+    assert_ne!(a.who().await, before);
+    yard.post("/v1/reload", json!({})).await.expect(400);
+}

@@ -199,3 +199,37 @@ async fn sandbox_walls_in_a_server_of_the_default_tenant() {
     eventually("the refusal", refused).await;
     assert_eq!(mock.peers().len(), 2);
 }
+
+#[tokio::test]
+async fn the_env_files_of_a_broken_or_removed_tenant_stay_private() {
+    let (mock, launch) = (github(), launch().file("srv/b.env", "").file("srv/open", ""));
+    let attempts = ["cat $R/srv/open", "cat $R/srv/b.env"];
+    let server = probe(&launch, &mock, &install(&launch, "srv/server.sh"), &attempts);
+    let mut plan = Plan::new(Source::Declared).with("a", server);
+    let unused = json!({"command": "true", "env_file": "srv/b.env"});
+    plan.top["tenants"]["b"] = json!({"quotas": {"processes": "lots"}, "mcp_servers": {"unused": unused}});
+    let yard = plan.serve_in(launch).await;
+    assert_eq!(worked(&yard, "a", &mock).await, attempts[..1]);
+
+    plan.top = json!({});
+    plan.write(&yard);
+    yard.post("/v1/reload", json!({"force": true})).await.expect(200);
+    assert_eq!(worked(&yard, "a", &mock).await, attempts[..1]);
+}
+
+#[tokio::test]
+async fn a_script_in_a_hermes_home_opens_only_what_its_entry_names() {
+    for (script, other) in
+        [("hermes/server.sh", "hermes/notes"), ("hermes/tools/server.sh", "hermes/package.json")]
+    {
+        let files = ["named/page", "cache/page", "cron/jobs", "workspace/draft", "SOUL.md", ".env.bak"];
+        let launch = files.iter().fold(launch(), |launch, file| launch.file(&format!("hermes/{file}"), ""));
+        let (mock, launch) = (github(), launch.file(other, ""));
+        let attempts = files.map(|file| format!("cat $R/hermes/{file}"));
+        let attempts: Vec<_> = attempts.iter().map(String::as_str).collect();
+        let mut server = probe(&launch, &mock, &install(&launch, script), &attempts);
+        server["args"].as_array_mut().unwrap().push(json!(launch.path("hermes/named")));
+        let yard = Plan::new(Source::HermesHome).with("a", server).serve_in(launch).await;
+        assert_eq!(worked(&yard, "a", &mock).await, attempts[..1]);
+    }
+}
