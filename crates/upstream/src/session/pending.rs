@@ -94,11 +94,20 @@ impl Pending {
         {
             let session = self.session.clone();
             drop(self);
+            let refusal = error.http_status().filter(|status| (400..500).contains(status));
             let names_it = revealed
+                && refusal.is_none()
                 && error.rpc().is_some_and(|rpc| rpc.message.to_ascii_lowercase().contains("session"));
-            if names_it || !session.clone().still_answers().await {
-                session
-                    .expire(Error::new(ErrorKind::Unavailable, "the server seems to have lost the session"));
+            let ping_fault = if names_it { None } else { session.clone().ping_fault().await };
+            if names_it || ping_fault.is_some() {
+                let lost = Error::new(ErrorKind::Unavailable, "the server seems to have lost the session");
+                session.expire(lost.clone());
+                // A status that turns a ping away too came from no tool, so the request never ran.
+                if let Some(status) =
+                    refusal.filter(|_| ping_fault.is_some_and(|fault| fault.http_status() == refusal))
+                {
+                    return Err(lost.with_status(status).resendable(true));
+                }
             }
         }
         outcome
@@ -161,10 +170,12 @@ impl Pending {
 
     /// A refusal that bears the request's id may be the tool's own, or be about the session. A ping tells which.
     fn hints_at_expiry(&self, method: &str, error: &Error) -> bool {
-        (self.role == Role::Call || method == "tools/list")
-            && matches!(error.http_status(), Some(400 | 404))
-            && error.rpc().is_some_and(|rpc| rpc.code != code::METHOD_NOT_FOUND)
-            && self.session.terms.load().has_session()
+        let fits = match error.http_status() {
+            Some(400 | 404) => error.rpc().is_some_and(|rpc| rpc.code != code::METHOD_NOT_FOUND),
+            Some(401) => error.to_string().to_ascii_lowercase().contains("session"),
+            _ => false,
+        };
+        fits && (self.role == Role::Call || method == "tools/list") && self.session.terms.load().has_session()
     }
 
     /// Some servers answer a session that they have forgotten with status 200 and an error. The request may
@@ -221,11 +232,11 @@ impl Drop for Pending {
 impl Session {
     /// Tools fail with the code that some servers give a forgotten session, and a session that is renewed for
     /// nothing loses its state.
-    fn still_answers(self: Arc<Self>) -> BoxFuture<'static, bool> {
+    fn ping_fault(self: Arc<Self>) -> BoxFuture<'static, Option<Error>> {
         const WAIT: Duration = Duration::from_secs(5);
         Box::pin(async move {
             let answer = self.ask(Role::Upkeep, "ping", Object::new(), WAIT).await;
-            answer.err().is_none_or(|error| error.rpc().is_some_and(|rpc| rpc.code == code::METHOD_NOT_FOUND))
+            answer.err().filter(|error| error.rpc().is_none_or(|rpc| rpc.code != code::METHOD_NOT_FOUND))
         })
     }
 

@@ -276,16 +276,17 @@ async fn a_tools_own_error_under_a_refusing_status_is_returned_and_not_resent() 
 }
 
 #[tokio::test]
-async fn a_session_that_is_refused_in_unknown_words_is_renewed_for_the_next_call() {
-    let mock = Mock::legacy();
-    let server = connect(mock.fixed("write", "done"), Http);
-    server.ready().await.unwrap();
-    mock.intercept(|received| {
-        let error =
-            json!({"jsonrpc": "2.0", "id": received.id(), "error": {"code": -32000, "message": "Gone"}});
-        (received.peer == 1 && received.verb == "POST").then(|| HttpReply::json(404, error))
-    });
-    assert_says(&call(&server, "write").await.unwrap_err(), "Gone");
-    assert_eq!(call(&server, "write").await.unwrap(), "done");
-    assert_eq!(calls_of(&mock, "write"), 2);
+async fn a_call_that_is_refused_in_unknown_words_is_resent_if_a_ping_is_refused_too() {
+    for (status, message) in [(404, "Gone"), (400, "No such session"), (401, "Your session has lapsed")] {
+        let mock = Mock::legacy();
+        let server = connect(mock.fixed("write", "done"), Http);
+        server.ready().await.unwrap();
+        mock.intercept(move |received| {
+            let error =
+                json!({"jsonrpc": "2.0", "id": received.id(), "error": {"code": -32000, "message": message}});
+            (received.peer == 1 && received.verb == "POST").then(|| HttpReply::json(status, error))
+        });
+        assert_eq!(call(&server, "write").await.unwrap(), "done", "{message}");
+        assert_eq!(calls_of(&mock, "write"), 2);
+    }
 }
