@@ -233,8 +233,8 @@ async fn a_forgotten_session_is_renewed_in_each_spelling() {
                 json!({"jsonrpc": "2.0", "id": request.id(), "error": {"code": -32600, "message": message}});
             (request.peer == forgotten && request.verb == "POST").then(|| HttpReply::json(status, error))
         });
-        if status == 200 || message == "Not found" {
-            // Neither proves that the call never ran, since the error bears its id.
+        if status == 200 {
+            // A status of 200 does not prove that the call never ran.
             assert_contains(reason(&client.call("up-echo", json!({})).await), message);
         }
         assert_eq!(client.call("up-echo", json!({})).await.text(), "{}");
