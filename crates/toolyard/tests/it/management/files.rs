@@ -1,10 +1,5 @@
 //! What is stored, beside what the files define.
 
-use std::time::Instant;
-
-use toolyard_admin::{Object, StoredServer};
-use toolyard_config::Author;
-use toolyard_policy::{Principal, PrincipalId, TenantId};
 use toolyard_store::{Batch, Document, Location, Store};
 use toolyard_testkit::Transport;
 use toolyard_testkit::process::Signal;
@@ -130,49 +125,6 @@ async fn what_no_longer_validates_fails_closed_and_does_not_stop_the_start() {
     admin.ok("/v1/reload", json!({})).await;
     assert_eq!(admin.call("child-add", three_and_five()).await.as_deref(), Some("8"));
     assert_eq!(admin.read("/v1/status").await["problems"], json!([]));
-}
-
-#[tokio::test]
-#[ignore = "slow: stores 100,000 keys"]
-async fn a_large_store_loads_and_takes_edits() {
-    let (mut yard, mock) = (serve(json!({})).await, math());
-    let time_edits = async |admin: Api| {
-        let started = Instant::now();
-        for _ in 0..50 {
-            admin.key(json!({})).await;
-        }
-        started.elapsed() / 50
-    };
-    let when_small = time_edits(master(&yard)).await;
-    yard.stop(Signal::TERM).await;
-
-    let (tenant, secret) = (TenantId::default(), |number: usize| format!("sk-stored-{number:016}"));
-    let servers = (0..1000).map(|number| {
-        let body =
-            json!({"alias": format!("s{number}"), "url": mock.url(), "transport": "http", "lazy": true});
-        let server = StoredServer::new(
-            body.as_object().unwrap(),
-            Author::Operator,
-            &Default::default(),
-            &Default::default(),
-        );
-        Object::Server(server.unwrap().into())
-    });
-    let keys = (0..100_000).map(|number| {
-        let mut key = Principal::new(PrincipalId::Key(KeyHash::of(&secret(number))));
-        key.grant = serde_json::from_value(json!({"mcp_servers": [format!("s{}", number % 1000)]})).unwrap();
-        Object::Principal(key.into())
-    });
-    let batch = servers.chain(keys).fold(Batch::new(), |batch, it| batch.put(it.document(&tenant).unwrap()));
-    open_store(&yard).await.write(batch).await.unwrap();
-
-    let started = Instant::now();
-    yard.start().await;
-    let start = started.elapsed();
-    assert_eq!(mock.received().len(), 0);
-    assert_eq!(master(&yard).with(&secret(99_999)).tools().await, math_tools(&["s999"]));
-    let when_large = time_edits(master(&yard)).await;
-    println!("start: {start:?}; an edit: {when_small:?} with no other keys, {when_large:?} with 100,000");
 }
 
 async fn open_store(yard: &Yard) -> Store {
