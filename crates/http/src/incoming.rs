@@ -1,11 +1,12 @@
-//! A request that has found its route and been let in.
+//! A request that has found its route, and been let in if that needs a key.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{StatusCode, Uri};
+use http::{HeaderMap, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use toolyard_gateway::Access;
@@ -18,14 +19,40 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of an oversized body is read and dropped, so that its sender gets to read the refusal.
 const MOST_DISCARDED: usize = 64 << 20;
 
-pub(crate) struct Incoming {
+pub(crate) struct Incoming<Sender = Access> {
     pub(crate) app: Arc<App>,
     /// It holds the request's headers.
-    pub(crate) access: Access,
+    pub(crate) access: Sender,
     /// What stood for the `{placeholder}` in the route's path, decoded.
     pub(crate) param: String,
     pub(crate) uri: Uri,
     pub(crate) body: hyper::body::Incoming,
+}
+
+/// A request on a route that needs no key.
+pub(crate) type Visit = Incoming<Stranger>;
+
+pub(crate) struct Stranger {
+    pub(crate) headers: HeaderMap,
+    pub(crate) peer: IpAddr,
+    /// What stood in the path's `/p/{tenant}`. There may be no such tenant.
+    pub(crate) tenant: Option<String>,
+}
+
+pub(crate) trait Headed {
+    fn headers(&self) -> &HeaderMap;
+}
+
+impl Headed for Access {
+    fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+}
+
+impl Headed for Stranger {
+    fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
 }
 
 /// A body that could not be read.
@@ -34,9 +61,9 @@ pub(crate) struct Unread {
     pub(crate) message: String,
 }
 
-impl Incoming {
+impl<Sender: Headed> Incoming<Sender> {
     pub(crate) fn header(&self, name: impl http::header::AsHeaderName) -> Option<&str> {
-        self.access.headers.get(name).map(|value| value.to_str().unwrap_or_default().trim())
+        self.access.headers().get(name).map(|value| value.to_str().unwrap_or_default().trim())
     }
 
     /// The first value of a query parameter.

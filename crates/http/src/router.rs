@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use percent_encoding::percent_decode_str;
 
-use crate::incoming::Incoming;
+use crate::incoming::{Incoming, Stranger, Visit};
 use crate::reply::{Outcome, Rejection, Response};
 use crate::{App, audit, authenticate, guard, health, manage, mcp, rest};
 
@@ -24,7 +24,7 @@ struct Route {
 }
 
 enum Target {
-    Public(Handler<Arc<App>>),
+    Public(Handler<Visit>),
     Keyed(Style, Handler<Incoming>),
 }
 
@@ -83,7 +83,20 @@ impl Table {
         self.0.push((path, Route { method, target }));
     }
 
-    /// A `GET` that needs no key.
+    /// A route that needs no key.
+    pub(crate) fn add_open<F>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        handler: impl Fn(Visit) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let target = Target::Public(Box::new(move |visit| Box::pin(handler(visit))));
+        self.0.push((path, Route { method, target }));
+    }
+
+    /// A `GET` that needs no key, and answers everybody alike.
     pub(crate) fn add_public<F>(
         &mut self,
         path: &'static str,
@@ -91,8 +104,7 @@ impl Table {
     ) where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let target = Target::Public(Box::new(move |app| Box::pin(handler(app))));
-        self.0.push((path, Route { method: Method::GET, target }));
+        self.add_open(Method::GET, path, move |visit| handler(visit.app));
     }
 }
 
@@ -151,21 +163,26 @@ impl App {
         }
         let answers = |route: &&Route| {
             route.method == head.method
-                || (head.method == Method::HEAD && matches!(route.target, Target::Public(_)))
+                || (head.method == Method::HEAD
+                    && route.method == Method::GET
+                    && matches!(route.target, Target::Public(_)))
         };
         let route = found.value.iter().find(answers).ok_or_else(|| {
             Rejection::detail(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed")
                 .with_header(header::ALLOW, methods())
         })?;
+        let param =
+            found.params.iter().next().map(|(_, value)| percent_decode_str(value).decode_utf8_lossy());
+        let param = param.map(Cow::into_owned).unwrap_or_default();
         let (style, handler) = match &route.target {
-            Target::Public(handler) => return Ok(handler(self.clone())),
+            Target::Public(handler) => {
+                let access = Stranger { headers: head.headers, peer, tenant: tenant.map(String::from) };
+                return Ok(handler(Visit { app: self.clone(), access, param, uri: head.uri, body }));
+            }
             Target::Keyed(style, handler) => (*style, handler),
         };
         let wanted = authenticate::Wanted { method: &head.method, path, tenant, style };
         let access = authenticate::admit(self, std::mem::take(&mut head.headers), peer, wanted)?;
-        let param =
-            found.params.iter().next().map(|(_, value)| percent_decode_str(value).decode_utf8_lossy());
-        let param = param.map(Cow::into_owned).unwrap_or_default();
         Ok(handler(Incoming { app: self.clone(), access, param, uri: head.uri, body }))
     }
 }
