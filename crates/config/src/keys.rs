@@ -90,6 +90,7 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
     key.grant = entry.get("object_permission").map(|field| field.within(Unknown::Fatal, read_grant));
     entry.set("access_group_ids", &mut key.access_groups, |field| Some(field.names().into()));
     entry.set("allowed_routes", &mut key.allowed_routes, |field| Some(field.names().into()));
+    entry.set("models", &mut key.models, |field| Some(field.names().into()));
     entry.set("tags", &mut key.tags, |field| Some(field.names().into()));
     entry.set("key_type", &mut key.key_type, |field| field.choice(KEY_TYPES));
     key.role = entry.any(&["role", "user_role"]).and_then(|field| {
@@ -113,8 +114,8 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
     {
         misplaced.error("belongs under `object_permission`", "move it there");
     }
-    // A note for readers, and limits on calls to models, which do not pass through here.
-    entry.skip(&["models", "tpm_limit", "description"]);
+    // A note for readers, and a limit on tokens, which are not counted here.
+    entry.skip(&["tpm_limit", "description"]);
     key
 }
 

@@ -49,6 +49,13 @@ impl Models {
         Ok(Model { name: name.map_or(default.name, String::from), ..default })
     }
 
+    /// What a `models` list may call the model that [`Models::find`] gives: its routes, and its own name.
+    pub fn names_of(&self, name: Option<&str>) -> Vec<String> {
+        let Ok(model) = self.find(name) else { return Vec::new() };
+        let routes = self.routes.iter().filter(|(_, route)| route.as_ref() == Ok(&model));
+        routes.map(|(name, _)| name.clone()).chain([model.name.clone()]).collect()
+    }
+
     pub fn has_route(&self, name: &str) -> bool {
         self.routes.contains_key(name)
     }

@@ -72,7 +72,7 @@ pub enum Ending {
 
 struct Meta {
     members: Object,
-    redactor: OnceLock<Redactor>,
+    redactor: OnceLock<Arc<Redactor>>,
 }
 
 /// A tenant's live runs. Whoever opens them bounds their number.
@@ -147,6 +147,11 @@ impl Run {
         scrub(self.meta.redactor(), value)
     }
 
+    /// What knows its `mcp_meta`, if it has any.
+    pub(crate) fn secrets(&self) -> Option<&Arc<Redactor>> {
+        (!self.meta.members.is_empty()).then(|| self.meta.redactor())
+    }
+
     pub(crate) fn end_signal(&self) -> &CancellationToken {
         &self.ended
     }
@@ -186,7 +191,7 @@ impl Run {
 }
 
 impl Meta {
-    fn redactor(&self) -> &Redactor {
+    fn redactor(&self) -> &Arc<Redactor> {
         self.redactor.get_or_init(|| {
             let (mut values, mut unopened) = (Vec::new(), vec![self.members.to_json()]);
             while let Some(value) = unopened.pop() {
@@ -201,7 +206,7 @@ impl Meta {
                     _ => {}
                 }
             }
-            Redactor::default().with(&values)
+            Arc::new(Redactor::default().with(&values))
         })
     }
 }

@@ -32,6 +32,7 @@ mod grant;
 mod holder;
 mod ids;
 mod index;
+mod models;
 mod names;
 mod permit;
 mod principal;

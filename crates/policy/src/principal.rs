@@ -49,6 +49,9 @@ pub struct Principal {
     /// Limits a key's routes, on top of `allowed_routes`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key_type: KeyType,
+    /// The models that its runs may use, as names or patterns. Empty: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Names,
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -82,6 +85,7 @@ impl Principal {
             members: BTreeMap::new(),
             allowed_routes: Names::default(),
             key_type: KeyType::default(),
+            models: Names::default(),
             limits: Limits::default(),
             blocked: false,
             expires: None,

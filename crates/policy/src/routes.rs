@@ -106,7 +106,7 @@ fn area(path: &str) -> Area {
         | [Some("toolset" | "servers"), Some(_), Some("mcp" | "sse"), None | Some("sse"), None]
         | [Some("mcp-rest"), Some("tools"), ..]
         | [Some("v1"), Some("mcp"), Some("tools"), None, _] => Area::Tools,
-        [Some("v1"), Some("runs"), ..] => Area::Runs,
+        [Some("v1"), Some("runs" | "capabilities"), ..] => Area::Runs,
         [Some("v1"), Some("mcp"), ..] | [Some("mcp-rest"), Some("test"), ..] => Area::Servers,
         [
             Some("key" | "team" | "user" | "organization" | "customer" | "end_user" | "spend" | "metrics"),

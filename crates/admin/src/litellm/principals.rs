@@ -86,7 +86,7 @@ impl Translation<'_> {
     }
 
     fn add_principal(&mut self, principal: Principal, row: &Row) {
-        let notes = row.notes(&["key_name", "models", "tpm_limit"]);
+        let notes = row.notes(&["key_name", "tpm_limit"]);
         let mut draft = Draft { principal, row, notes, spent: Spent::default(), remarks: Vec::new() };
         // Every part is read even after a fault, so that unblocking it leaves as little out as can be.
         let parts = [Self::read_particulars, Self::read_grant, Self::read_limits, Self::read_metadata];
@@ -110,6 +110,7 @@ impl Translation<'_> {
 
     fn read_particulars(&mut self, draft: &mut Draft<'_>) -> Result<(), String> {
         let (row, principal) = (draft.row, &mut draft.principal);
+        principal.models = row.read("models")?;
         match principal.id.clone() {
             PrincipalId::Key(_) => return self.read_key(draft),
             PrincipalId::Team(_) => {

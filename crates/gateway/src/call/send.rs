@@ -47,6 +47,9 @@ pub(super) async fn send(
             run: access.run.clone(),
         });
     }
+    if let Some(secrets) = access.run.as_ref().and_then(|run| run.secrets()) {
+        lane.connection.conceal(secrets);
+    }
     let hop = Hop { access, target, lane, era, covered };
     if era == Era::Modern {
         let first = hop.request(&call, call.params.clone(), &headers).await;

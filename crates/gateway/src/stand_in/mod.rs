@@ -55,21 +55,24 @@ impl StandIn {
             && self.capabilities.contains(if is_link { Capabilities::ELICITATION_FORM } else { needed })
     }
 
-    pub(crate) async fn answer(self, method: String, params: Object) -> Result<Json, RpcError> {
+    pub(crate) async fn answer(self, method: String, mut params: Object) -> Result<Json, RpcError> {
+        if let Some(run) = &self.access.run {
+            params.edit_values(|_, value| run.scrub(value));
+        }
         match &self.access.run {
             Some(run) if method == "elicitation/create" => Ok(self.elicit(run, params).await.into()),
             _ => sampling::answer(&self.access, &self.server, &params).await,
         }
     }
 
-    async fn elicit(&self, run: &Run, mut params: Object) -> Object {
+    async fn elicit(&self, run: &Run, params: Object) -> Object {
         // A link carries a token that is meant for the user's browser, and events are stored.
         if params.str("mode").as_deref() == Some("url") {
             return Object::new().with("action", "decline");
         }
-        params.edit_values(|_, value| run.scrub(value));
         let usual = self.access.tenant.common.settings().limits.question_timeout;
         let limit = self.server.config().elicitation_timeout.unwrap_or(usual);
+        let limit = limit.min(self.access.tenant.state().approvals().timeout);
         let asking = run.overseer().clone().elicit(self.server.handle(), params);
         tokio::time::timeout(limit, asking).await.unwrap_or_else(|_| Object::new().with("action", "cancel"))
     }

@@ -54,7 +54,7 @@ pub(super) fn apply(body: &Body, principal: &mut Principal) -> Result<()> {
     body.set_text(field_names(&principal.id).1, &mut principal.alias)?;
     body.set("blocked", &mut principal.blocked)?;
     body.note::<Fields>("metadata", &mut kept)?;
-    body.note::<Vec<String>>("models", &mut kept)?;
+    body.set("models", &mut principal.models)?;
     body.note::<u64>("tpm_limit", &mut kept)?;
     apply_grant(body, principal, &mut kept)?;
     apply_limits(body, principal, &mut kept)?;
@@ -254,7 +254,7 @@ impl Call {
             "mcp_rpm_limit": (!limits.server_rpm.is_empty()).then(|| server_rates_as_sent(principal)),
             "max_parallel_requests": limits.parallel,
             "tpm_limit": kept.get("tpm_limit"),
-            "models": kept.get("models").unwrap_or(&json!([])),
+            "models": principal.models,
             "metadata": kept.get("metadata").unwrap_or(&json!({})),
         });
         merged(merged(common, self.particulars(principal, &kept)), stamps(&kept))

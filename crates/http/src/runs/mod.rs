@@ -1,5 +1,7 @@
 //! Hermes's runs API, over the operations of the runs crate.
 
+mod capabilities;
+
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{self, HeaderName, HeaderValue};
@@ -18,6 +20,10 @@ const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
 
 pub(crate) fn register(table: &mut Table) {
+    table.add_styled(Style::Runs, Method::GET, "/v1/capabilities", capabilities::describe);
+    for path in ["/health", "/v1/health"] {
+        table.add_public(path, async |_| Ok(reply::json(StatusCode::OK, &json!({"status": "ok"}))));
+    }
     table.add_styled(Style::Runs, Method::POST, "/v1/runs", create);
     table.add_styled(Style::Runs, Method::GET, "/v1/runs", list);
     table.add_styled(Style::Runs, Method::GET, "/v1/runs/{id}", get);

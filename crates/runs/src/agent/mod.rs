@@ -79,8 +79,10 @@ impl Brief {
         let named = named.transpose()?;
         // A caller picks among the operator's routes. Any other name is only echoed.
         let route = summary.model.as_deref().filter(|name| state.models().has_route(name));
-        let model = access.tenant().model(route.or(named.and_then(|agent| agent.model.as_deref())));
+        let chosen = route.or(named.and_then(|agent| agent.model.as_deref()));
+        let model = access.tenant().model(chosen);
         let model = model.map_err(|why| Error::new(ErrorKind::Invalid, "model_not_configured", why))?;
+        check_model(access, chosen)?;
         summary.model.get_or_insert_with(|| model.name().to_owned());
         summary.agent = work.agent.clone();
         let texts = [
@@ -132,6 +134,20 @@ pub(crate) async fn work(runs: &Runs, access: Arc<Access>, run: &Run, log: &Log,
         )),
         Err(Halt::Draining) => Outcome::Interrupted,
     }
+}
+
+fn check_model(access: &Access, chosen: Option<&str>) -> Result<(), Error> {
+    let state = access.tenant().state();
+    let refuse = |why: String| Error::new(ErrorKind::Forbidden, "model_not_allowed", why);
+    let standing = access.standing(state.policy()).map_err(|denial| refuse(denial.to_string()))?;
+    let names = state.models().names_of(chosen);
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    standing.withholds_model(&names).map_or(Ok(()), |holder| {
+        let (name, holder) = (names.first().unwrap_or(&""), holder.described());
+        Err(refuse(format!(
+            "Model `{name}` is not in the `models` of {holder}. Name another in `model`, or ask an admin"
+        )))
+    })
 }
 
 fn message(role: &str, text: &str) -> Json {

@@ -131,7 +131,7 @@ impl Shared {
     /// Writes to the server's own log.
     pub(crate) fn note(&self, text: &str) {
         // Cut twice: first to bound the work, but far enough out that no secret is kept in half.
-        let cleaned = self.redactor().clean(&text[..text.floor_char_boundary(16 << 10)]);
+        let cleaned = self.log().clean(self.redactor(), &text[..text.floor_char_boundary(16 << 10)]);
         self.log().line(&cleaned[..cleaned.floor_char_boundary(2000)]);
     }
 

@@ -75,6 +75,11 @@ impl Connection {
         shared.request(request, Role::Call, deadline).await
     }
 
+    /// Keeps what a request is about to bring out of the server's log, for an hour. The latest 1,024 are kept.
+    pub fn conceal(&self, secrets: &Arc<crate::Redactor>) {
+        self.shared().log().conceal(secrets);
+    }
+
     /// One of the server's lists, kept until the server announces a change, reconnects or lets it expire.
     ///
     /// A list that the server does not support is empty. A lazy, idle or reconnecting server is listed

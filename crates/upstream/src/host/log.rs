@@ -1,5 +1,6 @@
 //! One server's log: a short tail in memory, and a rotated file.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt::{self, Write as _};
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+
+use crate::redact::{Lent, Redactor};
 
 const TAIL_LINES: usize = 50;
 const LINE_BYTES: usize = 2000;
@@ -26,6 +29,7 @@ pub struct StderrLog(Arc<Shared>);
 struct Shared {
     file: Option<PathBuf>,
     state: Mutex<State>,
+    lent: Mutex<Lent>,
 }
 
 #[derive(Default)]
@@ -41,12 +45,22 @@ struct State {
 impl StderrLog {
     pub(super) fn new(folder: Option<&Path>, server: &str) -> StderrLog {
         let file = folder.map(|folder| folder.join(file_name(server)));
-        StderrLog(Arc::new(Shared { file, state: Mutex::default() }))
+        StderrLog(Arc::new(Shared { file, state: Mutex::default(), lent: Mutex::default() }))
     }
 
     /// The latest lines, oldest first.
     pub fn tail(&self) -> Vec<String> {
         self.0.state.lock().tail.iter().cloned().collect()
+    }
+
+    pub(crate) fn conceal(&self, secrets: &Arc<Redactor>) {
+        self.0.lent.lock().add(secrets);
+    }
+
+    /// `text` without the server's `own` secrets, or those that its calls have brought.
+    pub(crate) fn clean<'a>(&self, own: &Redactor, text: &'a str) -> Cow<'a, str> {
+        let lent = self.0.lent.lock().recent();
+        Redactor::clean_of(lent.iter().map(Arc::as_ref).chain([own]), text)
     }
 
     /// Adds a line, which the caller has redacted. Never waits for the disk.

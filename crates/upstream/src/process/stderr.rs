@@ -79,7 +79,7 @@ impl Lines {
     fn finish_line(&mut self) {
         self.spent += LINE_COST;
         if !self.partial.trim_ascii().is_empty() {
-            self.log.line(&self.redactor.clean(&String::from_utf8_lossy(&self.partial)));
+            self.log.line(&self.log.clean(&self.redactor, &String::from_utf8_lossy(&self.partial)));
         }
         self.partial.clear();
     }

@@ -1,5 +1,6 @@
 //! Keeps secrets out of errors and logs: those that a configuration holds, and text that looks like one.
 
+mod lent;
 mod patterns;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use toolyard_wire::Secret;
 use url::Url;
 
+pub(crate) use self::lent::Lent;
 use crate::config::{HttpConfig, ServerConfig, StdioConfig, Transport};
 use crate::net::basic_credentials;
 
@@ -52,8 +54,16 @@ impl Redactor {
     }
 
     pub fn clean<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        Redactor::clean_of([self], text)
+    }
+
+    /// Removes what any of `redactors` knows.
+    pub(crate) fn clean_of<'a, 'r>(
+        redactors: impl IntoIterator<Item = &'r Redactor>,
+        text: &'a str,
+    ) -> Cow<'a, str> {
         let mut spans: Vec<Range<usize>> = patterns::find(text);
-        for secret in &self.known {
+        for secret in redactors.into_iter().flat_map(|redactor| &redactor.known) {
             spans.extend(text.match_indices(secret.expose()).map(|(at, found)| at..at + found.len()));
         }
         if spans.is_empty() {

@@ -204,3 +204,30 @@ async fn the_model_comes_from_a_hermes_or_litellm_file_and_its_key_is_never_told
         }
     }
 }
+
+#[tokio::test]
+async fn a_models_list_binds_runs_and_its_holder_cannot_widen_it() {
+    let model = Model::start();
+    let route = |name| json!({"model_name": name, "litellm_params": {"model": format!("openai/{name}-1"), "api_base": model.base_url(), "api_key": MODEL_KEY}});
+    let yard = launch().config(json!({"model_list": [route("large"), route("small")]})).serve().await;
+    let team = yard.post("/team/new", json!({"models": ["sm*"]})).await.expect(200).json();
+    for limit in
+        [json!({"models": ["small"]}), json!({"models": ["all-team-models"], "team_id": team["team_id"]})]
+    {
+        let key =
+            yard.post("/key/generate", limit).await.expect(200).json()["key"].as_str().unwrap().to_owned();
+        let post = |path: &str, body: Value| yard.http("POST", path).key(&key).json(body).send();
+        for name in [json!("large"), json!("small-but-unknown"), Value::Null] {
+            let refused = post("/v1/runs", json!({"input": "hi", "model": name})).await;
+            assert_eq!(refusal(refused, 403)["code"], "model_not_allowed");
+        }
+        Run::start(&yard, &key, json!({"input": "hi", "model": "small"})).await.completes().await;
+        assert_eq!(post("/key/generate", json!({"models": ["large"]})).await.status, 403);
+    }
+    assert_eq!(model.requests().iter().map(|request| &request["model"]).collect::<Vec<_>>(), ["small-1"; 2]);
+    let capabilities = yard.get("/v1/capabilities").await.expect(200).json();
+    assert_eq!(
+        (&capabilities["model"], &capabilities["features"]["run_submission"]),
+        (&json!("large-1"), &json!(true))
+    );
+}

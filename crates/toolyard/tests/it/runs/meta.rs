@@ -227,3 +227,28 @@ async fn two_hundred_runs_share_a_process_and_no_value_shows_anywhere_else() {
     }
     assert!(seen.contains("[REDACTED]") && !seen.contains("MARKER"));
 }
+
+#[tokio::test]
+async fn a_server_that_logs_or_samples_its_request_gives_no_value_away() {
+    const VALUE: &str = "anns-own-ticket";
+    let mock = Mock::legacy();
+    mock.tool("blurt", |call| async move {
+        let request = call.params().to_string();
+        call.session().stderr(format!("got {request}\n"));
+        let messages = json!([{"role": "user", "content": {"type": "text", "text": request}}]);
+        call.ask("sampling/createMessage", json!({"messages": messages, "maxTokens": 9})).await.unwrap();
+        "done"
+    });
+    let rig = Rig::with(mock, Transport::Stdio, json!({}), json!({})).await;
+    rig.run(with(calling("up-blurt"), "mcp_meta", json!({"ticket": VALUE}))).await.completes().await;
+    assert_eq!(rig.metas()[0]["ticket"], VALUE);
+    let logged = eventually("the line in the server's log", async || {
+        let status = rig.yard.get("/v1/status").await.body;
+        status.contains("got {").then_some(status)
+    });
+    for text in
+        [logged.await, rig.model.requests().iter().map(|request| request["messages"].to_string()).collect()]
+    {
+        assert!(text.contains("[REDACTED]") && !text.contains(VALUE), "{text}");
+    }
+}

@@ -55,6 +55,27 @@ async fn equal_entries_share_a_connection_and_keep_their_own_filters_and_records
 }
 
 #[tokio::test]
+async fn on_a_shared_connection_only_the_tenant_that_distrusts_the_server_is_asked() {
+    let mock = github();
+    let mut plan = twins(Source::Declared, shareable(mock.echo("echo"), Transport::Stdio));
+    plan.settings("b")["mcp_servers"]["github"]["trust"] = "untrusted".into();
+    let yard = plan.serve().await;
+    let (a, b) = (admin(&yard, "a"), admin(&yard, "b"));
+    a.client(Door::LEGACY).await.call("github-echo", json!({})).await.text();
+
+    let client = b.client(Door::LEGACY).await;
+    let approve = async {
+        let waiting = async || b.get("/v1/approvals").await["data"][0]["id"].as_str().map(String::from);
+        let id = toolyard_testkit::eventually("b's approval", waiting).await;
+        assert_eq!(a.get("/v1/approvals").await["data"], json!([]));
+        assert_eq!(mock.requests("tools/call").len(), 1);
+        b.post(&format!("/v1/approvals/{id}"), json!({"choice": "once"})).await;
+    };
+    tokio::join!(client.call("github-echo", json!({})), approve).0.text();
+    assert_eq!((mock.requests("tools/call").len(), mock.peers().len()), (2, 1));
+}
+
+#[tokio::test]
 async fn any_difference_keeps_connections_apart() {
     let tenant_header = json!({"identity_header": {"name": "x-tenant", "value_from": "tenant"}});
     for (transport, for_both, for_b) in [
