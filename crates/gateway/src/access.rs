@@ -110,6 +110,14 @@ impl Access {
         Access { caller, run: Some(run), ..Access::new(tenant, Subject::Open, door) }
     }
 
+    /// A plain request on `/mcp` by another caller of this tenant, from the same address. Whether this caller may
+    /// act so is not checked here.
+    pub fn as_if(&self, subject: Subject) -> Access {
+        let mut other = Access::new(self.tenant.clone(), subject, Door::Http);
+        (other.caller.address, other.caller.internal) = (self.caller.address, self.caller.internal);
+        other
+    }
+
     pub fn run(&self) -> Option<&Arc<Run>> {
         self.run.as_ref()
     }

@@ -24,6 +24,7 @@ pub use assertion::SIGNING_KEYS;
 pub use call::{
     Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, ToolSpan, call,
 };
+pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};
 pub use gateway::{Foundation, Gateway, Turned};
 pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};

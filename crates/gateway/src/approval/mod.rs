@@ -17,6 +17,7 @@ use toolyard_wire::{Json, Object};
 pub(crate) use desk::Desk;
 pub(crate) use wait::{is_needed, obtain};
 
+use crate::catalog::Target;
 use crate::{Access, MASTER_KEY_NAME, MASTER_USER, Run};
 
 /// A call on the desk.
@@ -116,6 +117,16 @@ impl Person {
     }
 }
 
+/// Whether the choice `always` covers this caller's calls of `target`.
+pub(crate) fn is_always_allowed(access: &Access, target: &Target) -> bool {
+    let id = allowance_id(&Person::of(access).key, target.server.id(), target.own_name());
+    access.tenant.state().is_allowed(&id)
+}
+
+fn allowance_id(key: &str, server: &ServerId, tool: &str) -> String {
+    hex::encode(&Sha256::digest(Json::of(&(key, server, tool)).as_bytes())[..16])
+}
+
 impl Choice {
     /// Takes Hermes's other words for `once` too, in any case.
     pub fn parse(word: &str) -> Option<Choice> {
@@ -159,8 +170,7 @@ impl Pending {
     }
 
     fn allowance_id(&self) -> String {
-        let parts = Json::of(&(&self.caller.key, &self.server_id, &self.tool));
-        hex::encode(&Sha256::digest(parts.as_bytes())[..16])
+        allowance_id(&self.caller.key, &self.server_id, &self.tool)
     }
 
     /// All but the arguments, which may hold secrets.

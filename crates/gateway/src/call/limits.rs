@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use toolyard_policy::{Principal, PrincipalId, ServerId, ServerRules, Snapshot, Standing};
 use toolyard_store::{Payer, Period, Spend};
 
-use crate::{Access, Tenant};
+use crate::{Access, State, Tenant};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -91,19 +91,7 @@ impl Meters {
         if let Some(most) = state.quotas().calls_in_flight.filter(|most| others >= *most) {
             return Err(Exceeded::parallel(Limit::TenantParallel, most as u64));
         }
-        let mut rates = Vec::new();
-        if price.is_some() {
-            rates.extend(state.quotas().calls_per_minute.map(|most| (Limit::TenantRate, most)));
-            rates.extend(server.rpm.map(|most| (Limit::ServerRate(server.id.clone()), most)));
-            for Principal { id, limits, .. } in standing.principals() {
-                rates.extend(limits.rpm.map(|most| (Limit::Rate(id.clone()), most)));
-                rates.extend(
-                    limits
-                        .rpm_for(server)
-                        .map(|most| (Limit::RateOnServer(id.clone(), server.id.clone()), most)),
-                );
-            }
-        }
+        let rates = if price.is_some() { rates(&state, standing, server) } else { Vec::new() };
         let is_capped =
             |principal: &Principal| principal.limits.parallel.is_some() || principal.limits.budget.is_some();
         let costs = price.filter(|price| *price > 0.0);
@@ -125,6 +113,20 @@ impl Meters {
             Box::new(Held { tenant: tenant.clone(), price, purses })
         });
         Ok((slot, Charge(held)))
+    }
+
+    /// What [`Meters::admit`] would say to a new call, which is not counted.
+    pub(super) fn peek(
+        access: &Access,
+        standing: &Standing<'_>,
+        server: &ServerRules,
+    ) -> Result<(), Exceeded> {
+        let (meters, state) = (&access.tenant.meters, access.tenant.state());
+        if let Some(most) = state.quotas().calls_in_flight.filter(|most| meters.in_flight() >= *most) {
+            return Err(Exceeded::parallel(Limit::TenantParallel, most as u64));
+        }
+        let rates = rates(&state, standing, server);
+        meters.counters.lock().check(standing, &rates, true, Instant::now(), Timestamp::now())
     }
 
     /// Takes in what the database knows, which includes other processes' calls but not yet our latest.
@@ -174,6 +176,20 @@ impl Tenant {
         counters.count(Limit::TenantRate, now);
         Ok(())
     }
+}
+
+/// The calls a minute that bind a new call.
+fn rates(state: &State, standing: &Standing<'_>, server: &ServerRules) -> Vec<(Limit, u64)> {
+    let mut rates = Vec::new();
+    rates.extend(state.quotas().calls_per_minute.map(|most| (Limit::TenantRate, most)));
+    rates.extend(server.rpm.map(|most| (Limit::ServerRate(server.id.clone()), most)));
+    for Principal { id, limits, .. } in standing.principals() {
+        rates.extend(limits.rpm.map(|most| (Limit::Rate(id.clone()), most)));
+        rates.extend(
+            limits.rpm_for(server).map(|most| (Limit::RateOnServer(id.clone(), server.id.clone()), most)),
+        );
+    }
+    rates
 }
 
 fn purse(principal: &Principal, time: Timestamp) -> ((PrincipalId, u64), Option<Period>) {

@@ -4,6 +4,7 @@
 //! server's own, and builds no tree of the payload.
 
 mod error;
+mod explain;
 mod in_run;
 mod limits;
 mod record;
@@ -20,6 +21,7 @@ use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError};
 
 pub use error::{CallError, Failure};
+pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
 pub(crate) use limits::Meters;
 pub use limits::{Exceeded, Limit};
@@ -31,7 +33,7 @@ pub use request::{Call, CallKind};
 use self::limits::{Charge, Slot};
 use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
-use crate::search::{Finder, Step};
+use crate::search::{self, Finder};
 use crate::{Access, View, approval};
 
 /// A call that has been counted and recorded, and has not ended.
@@ -57,11 +59,11 @@ pub fn call(access: &Arc<Access>, call: Call) -> impl Future<Output = Result<Rep
 async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
     let found = match Finder::called(access, &call) {
         Some(finder) => match Box::pin(finder.run(access, &mut call)).await {
-            Ok(Step::Answered(reply)) => {
+            Ok(search::Step::Answered(reply)) => {
                 Entry::new(access, &mut call).note_search();
                 return Ok(*reply);
             }
-            Ok(Step::Send(target)) => Some(Ok(target)),
+            Ok(search::Step::Send(target)) => Some(Ok(target)),
             Err(error) => Some(Err(error)),
         },
         None => (access.view == View::Proxy).then(|| Err(Failure::Unknown.into())),

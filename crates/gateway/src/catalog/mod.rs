@@ -26,7 +26,7 @@ pub(crate) use ids::{resolve_id, tool_id};
 pub use listing::{Entry, Listed, list};
 pub(crate) use names::Namer;
 pub(crate) use offers::{Offer, Offers};
-pub(crate) use resolve::{Target, resolve_name};
+pub(crate) use resolve::{Target, resolve_known, resolve_name};
 pub(crate) use uris::{Links, offered_uri, resolve_template, resolve_uri};
 pub(crate) use utility::Utility;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use toolyard_policy::{Denial, Permit, Scope};
 use toolyard_upstream::ListKind;
@@ -79,6 +80,31 @@ pub(crate) async fn resolve_name(
         Some(found) => found,
         None => Box::pin(search.look_further(&candidates, prefixed)).await,
     }
+}
+
+/// [`resolve_name`] for a tool, asking no server. Where a list is missing, the target is a guess, with no offer.
+pub(crate) fn resolve_known(access: &Arc<Access>, name: &str) -> Result<Target, CallError> {
+    let kind = ListKind::Tools;
+    let mut search = Search { access, kind, name, miss: None };
+    let (candidates, _) = search.candidates()?;
+    let likely =
+        candidates.iter().filter_map(|server| Some((server, server.likely_tools(access).transpose()?)));
+    if let Some(found) = search.among_known(&candidates).or_else(|| search.choose(likely)) {
+        return found;
+    }
+    if let Some(server) = candidates.iter().find(|server| matches!(server.likely_tools(access), Ok(None))) {
+        return Ok(Target::unlisted(server, kind, server.namer.guess(name).unwrap_or(name)));
+    }
+    let found = search.by_own_name(Lists::Likely).now_or_never().transpose()?.flatten();
+    found.ok_or_else(|| search.miss.unwrap_or_else(|| Failure::Unknown.into()))
+}
+
+/// What stands in for a list that this caller's connection has not given.
+#[derive(Clone, Copy)]
+enum Lists {
+    None,
+    Fetched,
+    Likely,
 }
 
 impl Search<'_> {
@@ -198,7 +224,8 @@ impl Search<'_> {
             return found;
         }
         if !self.takes_own_names()
-            && let Some(target) = self.by_own_name(!prefixed).await?
+            && let Some(target) =
+                self.by_own_name(if prefixed { Lists::None } else { Lists::Fetched }).await?
         {
             return Ok(target);
         }
@@ -206,7 +233,7 @@ impl Search<'_> {
     }
 
     /// LiteLLM's clients and the pages of apps call tools without a prefix. That works where it has one meaning.
-    async fn by_own_name(&mut self, may_ask: bool) -> Result<Option<Target>, CallError> {
+    async fn by_own_name(&mut self, missing: Lists) -> Result<Option<Target>, CallError> {
         let (access, kind) = (self.access, self.kind);
         let mut servers = reachable(access).map_err(Failure::Caller)?;
         servers.retain(|server| {
@@ -218,9 +245,10 @@ impl Search<'_> {
             })
         });
         let catalogues = join_all(servers.iter().map(|server| async move {
-            match server.known(access, kind) {
-                Ok(None) if may_ask => server.current(access, kind, Patience::Bounded).await.ok(),
-                known => known.ok().flatten(),
+            match (server.known(access, kind), missing) {
+                (Ok(None), Lists::Fetched) => server.current(access, kind, Patience::Bounded).await.ok(),
+                (Ok(None), Lists::Likely) => server.likely_tools(access).ok().flatten(),
+                (known, _) => known.ok().flatten(),
             }
         }))
         .await;

@@ -157,6 +157,21 @@ impl Server {
         Ok(self.lane(access)?.and_then(|lane| self.last_seen(access, &lane, kind)))
     }
 
+    /// This caller's connection, or else the common one under the same credential, which its own would be like.
+    pub(crate) fn likely_lane(&self, access: &Access) -> Result<Option<Arc<Lane>>, Trouble> {
+        let (pool, want) = self.want(access)?;
+        Ok(pool.existing(&want).or_else(|| pool.base().filter(|base| base.config == want.config)))
+    }
+
+    /// The tools that this caller would most likely be given, without asking for them.
+    pub(crate) fn likely_tools(&self, access: &Access) -> Result<Option<Catalogue>, Trouble> {
+        Ok(self.likely_lane(access)?.and_then(|lane| {
+            // Asking for this reads a lazy server's tools from the schema cache.
+            lane.connection.info();
+            self.last_seen(access, &lane, ListKind::Tools)
+        }))
+    }
+
     fn last_seen(&self, access: &Access, lane: &Lane, kind: ListKind) -> Option<Catalogue> {
         lane.connection
             .listed(kind)

@@ -20,6 +20,7 @@ mod client_commands;
 mod command_line;
 mod durability;
 mod endpoint;
+mod explain;
 mod grants;
 mod http_servers;
 mod isolation;

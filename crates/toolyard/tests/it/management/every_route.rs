@@ -31,6 +31,7 @@ const ROUTES: &[(Needs, &str, &str)] = &[
     (AnyKey, "GET /spend/logs ?api_key=$key", ""),
     (AnyKey, "GET /spend/logs/v2 ?team_id=$team", ""),
     (AnyKey, "GET /v1/status", ""),
+    (Admin, "GET /v1/explain ?key=$key&tool=acmes_math-add", ""),
     (Admin, "POST /v1/reload", ""),
     (Nothing, "GET /health", ""),
     (Nothing, "GET /v1/health", ""),
