@@ -6,6 +6,7 @@ mod full;
 mod gateway;
 mod parts;
 mod process;
+mod redis;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,7 @@ const NODE: &str = "nodejs=24.16.0";
 /// The first release that runs TypeScript without a flag. The conformance suite needs 22 as well.
 const OLDEST_NODE: (u32, u32) = (22, 18);
 const POSTGRES: &str = "postgresql=17";
+const VALKEY: &str = "valkey-server";
 /// The release of the Python SDK whose source archive holds the conformance suite's reference server.
 const REFERENCE: &str = "2.4.1";
 
@@ -106,6 +107,15 @@ impl Parts {
         }) {
             Some(folder) => Ok(folder),
             None => self.conda("postgres", POSTGRES, "a PostgreSQL server"),
+        }
+    }
+
+    /// The server program of Valkey or Redis: the machine's own if it has one.
+    pub(crate) fn redis(&self) -> Result<PathBuf> {
+        let programs = |folder: PathBuf| ["valkey-server", "redis-server"].map(|name| folder.join(name));
+        match search_path().into_iter().flat_map(programs).find(|program| program.is_file()) {
+            Some(program) => Ok(program),
+            None => Ok(self.conda("valkey", VALKEY, "a Redis or Valkey server")?.join("valkey-server")),
         }
     }
 

@@ -16,16 +16,17 @@ use crate::process::{self, Process, free_address};
 const NOBODY: u32 = 65534;
 
 pub(super) fn run(suite: &mut Suite) -> Result<()> {
-    let programs = suite.parts.postgres()?;
-    suite.case("postgres: the ignored tests", || run_ignored_tests(&Cluster::start(&programs)?.url));
+    let (programs, redis) = (suite.parts.postgres()?, suite.parts.redis()?);
+    suite.case("postgres: the ignored tests", || run_ignored_tests(&Cluster::start(&programs)?.url, &redis));
     Ok(())
 }
 
-fn run_ignored_tests(url: &str) -> Result<()> {
+fn run_ignored_tests(url: &str, redis: &Path) -> Result<()> {
     // `--tests` leaves out doc examples, where `ignore` means "does not compile".
     let mut cargo = cargo::command()
         .args(["test", "--workspace", "--tests", "--no-fail-fast", "--", "--ignored"])
         .env("TOOLYARD_TEST_POSTGRES_URL", url)
+        .env("TOOLYARD_TEST_REDIS_SERVER", redis)
         .stdout(Stdio::piped())
         .spawn()?;
     let mut any_passed = false;
