@@ -41,6 +41,9 @@ mod time;
 
 pub use documents::{Batch, Change, Changes, Document, Position, Watch};
 pub use error::{Error, ErrorKind};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use journal::fuzzing::fuzz_journal;
 pub use journal::{Full, Journal, JournalOptions, JournalStatus, OpenRecord};
 pub use litellm::LiteLlmDatabase;
 pub use records::{

@@ -5,6 +5,8 @@
 //! A few times a second the shipper seals that segment, stores its records and deletes it (`shipper`).
 
 mod folder;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod segment;
 mod shipper;
 mod workers;

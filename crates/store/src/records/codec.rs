@@ -38,7 +38,7 @@ pub(crate) enum Entry<'a> {
 }
 
 impl<'a> Beginning<'a> {
-    pub(super) fn texts(&self) -> impl Iterator<Item = Option<&'a str>> + use<'a> {
+    pub(crate) fn texts(&self) -> impl Iterator<Item = Option<&'a str>> + use<'a> {
         let (present, mut lengths, mut rest) = (self.present, self.lengths.iter(), self.text);
         (0..TEXTS).map(move |index| {
             let length = (present >> index & 1 == 1).then(|| lengths.next())??;
