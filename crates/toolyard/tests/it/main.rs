@@ -18,6 +18,7 @@ mod chaos;
 mod child_processes;
 mod client_commands;
 mod command_line;
+mod docs;
 mod durability;
 mod endpoint;
 mod explain;
