@@ -67,6 +67,15 @@ impl Gateway {
         self.process.finish().map(|_| self.folder)
     }
 
+    /// As `stop`, with SIGKILL.
+    pub(crate) fn kill(self) -> TempDir {
+        self.process.signal(rustix::process::Signal::KILL);
+        drop(self.process);
+        // The next start must not be taken for ready on the word of this one.
+        let _ = std::fs::remove_file(self.data.join("gateway.json"));
+        self.folder
+    }
+
     pub(crate) fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
     }

@@ -2,9 +2,11 @@
 
 mod bench;
 mod cargo;
+mod cluster;
 mod full;
 mod gateway;
 mod parts;
+mod postgres;
 mod process;
 mod redis;
 

@@ -62,7 +62,11 @@ impl Process {
 
     /// Sends SIGTERM. The program is not reaped, so its accounts stay readable after it exits.
     pub(crate) fn terminate(&self) {
-        let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        self.signal(Signal::TERM);
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        let _ = kill_process(Pid::from_child(&self.child), signal);
     }
 
     /// The last lines of both outputs.
@@ -118,6 +122,15 @@ pub(crate) fn free_address() -> Result<SocketAddr> {
 
 pub(crate) fn search_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+/// A program of the system's, which Debian may keep off a user's `PATH`.
+pub(crate) fn system_program(name: &str, package: &str) -> Result<PathBuf> {
+    let folders = search_path().into_iter().chain(["/usr/sbin".into()]);
+    folders
+        .map(|folder| folder.join(name))
+        .find(|program| program.is_file())
+        .with_context(|| format!("this needs {name}; on Debian, `apt-get install {package}`"))
 }
 
 fn read(mut file: &File) -> String {

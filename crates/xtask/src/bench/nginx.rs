@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
 
 use super::machine::Cores;
-use crate::process::{Process, free_address, search_path};
+use crate::process::{Process, free_address, system_program};
 
 pub(super) struct Nginx {
     pub(super) process: Process,
@@ -57,9 +57,5 @@ pub(super) fn version() -> Result<String> {
 }
 
 fn program() -> Result<PathBuf> {
-    let folders = search_path().into_iter().chain(["/usr/sbin".into()]);
-    folders
-        .map(|folder| folder.join("nginx"))
-        .find(|program| program.is_file())
-        .context("the benchmark needs nginx; on Debian, `apt-get install nginx-light`")
+    system_program("nginx", "nginx-light")
 }

@@ -5,6 +5,7 @@ mod conformance;
 mod launchers;
 mod lint;
 mod postgres;
+mod replicas;
 mod sdks;
 
 use std::path::PathBuf;
@@ -43,6 +44,8 @@ enum Part {
     Conformance,
     /// Every `#[ignore]`d test, with a throwaway PostgreSQL cluster
     Postgres,
+    /// The SDKs, through round-robin nginx, to three replicas on PostgreSQL; and replicas behind PgBouncer
+    Replicas,
     /// A moment of each scenario of the benchmark, without figures
     Bench,
 }
@@ -59,6 +62,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),
+            Part::Replicas => replicas::run(&mut suite),
             Part::Bench => {
                 suite.binary().map(|binary| suite.case("bench: rehearsal", || bench::rehearse(binary)))
             }
