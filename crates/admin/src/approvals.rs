@@ -2,39 +2,41 @@
 
 use std::sync::Arc;
 
-use toolyard_gateway::{Access, Allowance, Choice, Pending};
+use toolyard_gateway::replicas::Unreachable;
+use toolyard_gateway::{Access, Allowance, Choice};
+use toolyard_wire::Json;
 
 use crate::object::{ALLOWANCE, Address, Object};
 use crate::plan::Plan;
 use crate::{Admin, Error, ErrorKind, Result};
 
 impl Admin {
-    /// Those that wait in this process, the oldest first. This needs no database.
-    pub fn pending_approvals(&self, access: &Access) -> Result<Vec<Arc<Pending>>> {
+    /// Those of every replica, the oldest first, as the API shows them. This needs no database.
+    pub async fn pending_approvals(&self, access: &Access) -> Result<Vec<Json>> {
         require_onlooker(access)?;
-        Ok(access.tenant().pending_approvals())
+        Ok(access.tenant().pending_approvals().await)
     }
 
     /// Returns the choice as it counts: without a session, `session` is `once`. Only `always` needs the database.
     pub async fn answer_approval(&self, access: &Access, id: &str, choice: Choice) -> Result<Choice> {
         require_approver(access)?;
         let gone = |more: &str| {
-            let why =
-                "No call waits under that id here: it was answered, gave up, or waits in another instance";
+            let why = "No call waits under that id: it was answered or gave up, or its gateway has stopped";
             Error::new(ErrorKind::NotFound, format!("{why}{more}"))
         };
-        let pending = access.tenant().pending_approval(id).ok_or_else(|| gone(""))?;
         if choice != Choice::Always {
-            return access.answer_approval(id, choice).ok_or_else(|| gone(""));
+            return access.answer_approval(id, choice).await?.ok_or_else(|| gone(""));
         }
+        let allowance = access.tenant().allowance_for(id).await?.ok_or_else(|| gone(""))?;
         let allow = |plan: &mut Plan<'_>| {
             require_approver(access)?;
-            let allowance = pending.allowance(&plan.stamp.by);
+            let mut allowance = allowance.clone();
+            allowance.created_by = plan.stamp.by.to_string();
             plan.put(Object::Allowance(allowance.into()));
             Ok(())
         };
         self.change(access, "allowance.create", allow).await?;
-        access.answer_approval(id, choice).ok_or_else(|| gone(". Its tool is allowed from now on"))
+        access.answer_approval(id, choice).await?.ok_or_else(|| gone(". Its tool is allowed from now on"))
     }
 
     /// The oldest first.
@@ -57,6 +59,12 @@ impl Admin {
             Ok(())
         };
         self.change(access, "allowance.delete", revoke).await
+    }
+}
+
+impl From<Unreachable> for Error {
+    fn from(cause: Unreachable) -> Error {
+        Error::new(ErrorKind::Unavailable, cause.to_string())
     }
 }
 

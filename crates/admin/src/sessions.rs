@@ -1,9 +1,10 @@
-//! The client sessions that this process holds for a tenant.
+//! A tenant's client sessions, in every replica.
 
 use std::sync::Arc;
 
-use toolyard_gateway::mcp::Session;
-use toolyard_policy::{Principal, PrincipalId, Subject};
+use jiff::Timestamp;
+use toolyard_gateway::mcp::SessionOutline;
+use toolyard_policy::{Principal, PrincipalId};
 
 use crate::{Result, View};
 
@@ -11,23 +12,22 @@ use crate::{Result, View};
 pub struct SessionView {
     /// In hex, as in audit records. Unlike the session's token, it opens nothing.
     pub id: String,
-    pub session: Arc<Session>,
     /// `None` for the master key, and for a key that is gone.
     pub key: Option<Arc<Principal>>,
+    pub is_master: bool,
+    /// The `clientInfo` of its `initialize`, or null.
+    pub client_info: serde_json::Value,
+    pub opened: Timestamp,
 }
 
 impl View<'_> {
     /// The oldest first.
-    pub fn sessions(&self) -> Result<Vec<SessionView>> {
+    pub async fn sessions(&self) -> Result<Vec<SessionView>> {
         self.require_reader("list sessions")?;
-        let mut sessions = self.access.tenant().sessions();
-        sessions.sort_by_key(|session| session.opened());
-        let show = |session: Arc<Session>| {
-            let key = match session.owner() {
-                Subject::Key(hash) => self.policy().principal(&PrincipalId::Key(*hash)).cloned(),
-                _ => None,
-            };
-            SessionView { id: format!("{:032x}", session.id()), session, key }
+        let sessions = self.access.tenant().all_sessions().await;
+        let show = |SessionOutline { id, key, is_master, client_info, opened, .. }| {
+            let key = key.and_then(|hash| self.policy().principal(&PrincipalId::Key(hash)).cloned());
+            SessionView { id, key, is_master, client_info, opened }
         };
         Ok(sessions.into_iter().map(show).collect())
     }
@@ -38,10 +38,10 @@ impl View<'_> {
         chosen: &(dyn Fn(&SessionView) -> bool + Sync),
     ) -> Result<Vec<SessionView>> {
         self.require_admin("end sessions")?;
-        let mut sessions = self.sessions()?;
+        let mut sessions = self.sessions().await?;
         sessions.retain(chosen);
         for shown in &sessions {
-            self.access.tenant().end_session(&shown.session).await;
+            self.access.tenant().end_session_by_id(&shown.id).await;
             self.admin.note(self.access, "session.end", &shown.id);
         }
         Ok(sessions)

@@ -38,6 +38,9 @@ impl Admin {
         if let Some(cause) = self.lag.load_full().filter(|_| access.caller().subject == Subject::Master) {
             problems.push(format!("calls go on under the last known keys and servers: {cause}"));
         }
+        if access.caller().subject == Subject::Master {
+            problems.extend(self.gateway.replicas().problems());
+        }
         if let Some(fault) = self.sources.fault().filter(|_| access.caller().subject == Subject::Master) {
             problems.push(format!("the last reload failed, so an earlier configuration is running: {fault}"));
         }

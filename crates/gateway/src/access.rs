@@ -190,7 +190,7 @@ impl Access {
         self.tenant.common.sealer.open(&[purpose, self.binding().as_bytes()], token)
     }
 
-    fn binding(&self) -> String {
+    pub(crate) fn binding(&self) -> String {
         let end_user = self.caller.end_user.as_deref().unwrap_or_default();
         format!("{}/{}/{end_user}", self.caller.tenant, self.holder_name())
     }

@@ -16,6 +16,7 @@ use toolyard_store::{Journal, SpendMark, Store};
 use toolyard_upstream::{Osv, PrivatePaths};
 
 use crate::assertion::SigningKeys;
+use crate::replicas::Replicas;
 use crate::server::Shares;
 use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
 
@@ -57,8 +58,7 @@ pub(crate) struct Common {
     pub(crate) files_read: Mutex<Instant>,
     pub(crate) draining: CancellationToken,
     pub(crate) hasher: RandomState,
-    /// Tells this process's sessions from those of others.
-    pub(crate) boot: u64,
+    pub(crate) replicas: Replicas,
 }
 
 /// Why a request is not let into a tenant. Whether its key is blocked or expired is for [`Access::standing`].
@@ -100,6 +100,7 @@ impl Gateway {
             keyring: Keyring::new(master_key),
             sealer: Sealer::new(&store.sealing_key()),
             signing_keys: ArcSwap::from_pointee(SigningKeys::first(&store)),
+            replicas: Replicas::new(store.clone()),
             store,
             journal,
             folder,
@@ -107,7 +108,6 @@ impl Gateway {
             files_read: Mutex::new(Instant::now()),
             draining: CancellationToken::new(),
             hasher: RandomState::new(),
-            boot: toolyard_auth::random_id() as u64,
         });
         common.private_paths.set(common.folder.clone());
         let (tenants, changing_tenants, spend_read) = Default::default();
@@ -123,6 +123,10 @@ impl Gateway {
 
     pub fn store(&self) -> &Store {
         &self.common.store
+    }
+
+    pub fn replicas(&self) -> &Replicas {
+        &self.common.replicas
     }
 
     pub fn journal(&self) -> Option<&Journal> {
@@ -246,7 +250,12 @@ impl Gateway {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.common.draining.is_cancelled()
+        self.common.draining.is_cancelled() || self.common.replicas.is_leaving()
+    }
+
+    /// Returns once the streams that only wait for news are to end.
+    pub async fn draining(&self) {
+        self.common.draining.cancelled().await;
     }
 
     /// Ends the streams that only wait for news, and returns when no call is in flight any more.

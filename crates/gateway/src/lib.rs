@@ -17,9 +17,10 @@ mod stand_in;
 mod tenant;
 
 pub mod mcp;
+pub mod replicas;
 
 pub use access::{Access, Client, Door, View};
-pub use approval::{Allowance, Choice, Pending, Unapproved};
+pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{
     Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, ToolSpan, call,

@@ -10,13 +10,14 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
-use toolyard_policy::{Caller, Grant, KeyHash, Subject};
+use toolyard_policy::{Caller, Grant, KeyHash, Subject, TenantId};
 use toolyard_upstream::Redactor;
 use toolyard_wire::{Json, Kind, Object, Secret, meta};
 
 use crate::call::{Exceeded, Limit};
+use crate::replicas::ReplicaId;
 use crate::server::scrub;
-use crate::{Access, Door, Tenant};
+use crate::{Access, Door, Gateway, Tenant};
 
 /// How every run's token begins, so that other keys are not looked for among the runs.
 pub const RUN_TOKEN_PREFIX: &str = "sk-run-";
@@ -208,6 +209,23 @@ impl Meta {
             }
             Arc::new(Redactor::default().with(&values))
         })
+    }
+}
+
+impl Gateway {
+    /// A run's token says whose it is and where the run began, so that any replica can find the run, and a token
+    /// that is made up costs no query. What it may do still follows from its hash alone.
+    pub fn mint_run_token(&self, tenant: &TenantId, run: &str) -> String {
+        let contents = format!("{} {run} {tenant}", self.replicas().id());
+        format!("{RUN_TOKEN_PREFIX}{}", self.common.sealer.seal(&[b"run token"], contents.as_bytes()))
+    }
+
+    /// The tenant, run and first replica of a token. The run may have ended.
+    pub fn read_run_token(&self, token: &str) -> Option<(TenantId, String, ReplicaId)> {
+        let contents = self.common.sealer.open(&[b"run token"], token.strip_prefix(RUN_TOKEN_PREFIX)?)?;
+        let (replica, rest) = str::from_utf8(&contents).ok()?.split_once(' ')?;
+        let (run, tenant) = rest.split_once(' ')?;
+        Some((TenantId::new(tenant).ok()?, run.to_owned(), ReplicaId::parse(replica)?))
     }
 }
 

@@ -100,6 +100,11 @@ fn key_header(headers: &HeaderMap, style: Style) -> Option<&HeaderValue> {
         .or_else(|| headers.get(API_KEY).filter(|_| style == Style::Api))
 }
 
+pub(crate) fn presented_key(headers: &HeaderMap) -> Option<&str> {
+    let value = key_header(headers, Style::Api)?.to_str().ok()?;
+    Some(bearer(value).unwrap_or(value))
+}
+
 fn bearer(value: &str) -> Option<&str> {
     let (scheme, token) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
@@ -113,7 +118,10 @@ fn remove_keys(app: &App, headers: &mut HeaderMap, presented: Option<&str>) {
         let may_be_one = || {
             token.starts_with(b"sk-") || name == header::AUTHORIZATION || name.as_str().starts_with("x-mcp-")
         };
-        let is_known = |token| app.gateway().holder(&KeyHash::of(token)).is_some();
+        let is_known = |token| {
+            app.gateway().holder(&KeyHash::of(token)).is_some()
+                || app.gateway().read_run_token(token).is_some()
+        };
         presented.is_some_and(|key| key.as_bytes() == token)
             || (may_be_one() && std::str::from_utf8(token).is_ok_and(is_known))
     };

@@ -27,6 +27,7 @@ pub(crate) struct Incoming<Sender = Access> {
     pub(crate) param: String,
     pub(crate) uri: Uri,
     pub(crate) body: hyper::body::Incoming,
+    pub(crate) passage: Option<Box<crate::hop::Passage>>,
 }
 
 /// A request on a route that needs no key.
@@ -79,6 +80,15 @@ impl<Sender: Headed> Incoming<Sender> {
 
     /// The whole body, within `limits.request_bytes`.
     pub(crate) async fn bytes(&mut self) -> Result<Bytes, Unread> {
+        if let Some(read) = self.passage.as_ref().and_then(|passage| passage.body.clone()) {
+            return Ok(read);
+        }
+        let read = self.read().await?;
+        self.passage.iter_mut().for_each(|passage| passage.body = Some(read.clone()));
+        Ok(read)
+    }
+
+    async fn read(&mut self) -> Result<Bytes, Unread> {
         let limit = self.app.gateway().settings().limits.request_bytes;
         let too_large = || Unread {
             status: StatusCode::PAYLOAD_TOO_LARGE,

@@ -10,6 +10,7 @@ mod audit;
 mod authenticate;
 mod guard;
 mod health;
+mod hop;
 mod incoming;
 mod listener;
 mod manage;

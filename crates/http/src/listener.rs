@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stop: CancellationToken
 
 async fn converse(stream: TcpStream, peer: IpAddr, app: Arc<App>, stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| app.handle(request, peer).map(Ok::<_, Infallible>));
+    let service = service_fn(|request| crate::hop::receive(&app, request, peer).map(Ok::<_, Infallible>));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));

@@ -151,6 +151,7 @@ impl App {
         peer: IpAddr,
     ) -> Result<BoxFuture<'static, Outcome>, Rejection> {
         let (mut head, body) = request.into_parts();
+        let passage = head.extensions.remove::<Option<Box<crate::hop::Passage>>>().flatten();
         let (tenant, path) = split_tenant(head.uri.path());
         let found =
             self.router.0.at(path).map_err(|_| Rejection::detail(StatusCode::NOT_FOUND, "Not Found"))?;
@@ -177,13 +178,13 @@ impl App {
         let (style, handler) = match &route.target {
             Target::Public(handler) => {
                 let access = Stranger { headers: head.headers, peer, tenant: tenant.map(String::from) };
-                return Ok(handler(Visit { app: self.clone(), access, param, uri: head.uri, body }));
+                return Ok(handler(Visit { app: self.clone(), access, param, uri: head.uri, body, passage }));
             }
             Target::Keyed(style, handler) => (*style, handler),
         };
         let wanted = authenticate::Wanted { method: &head.method, path, tenant, style };
         let access = authenticate::admit(self, std::mem::take(&mut head.headers), peer, wanted)?;
-        Ok(handler(Incoming { app: self.clone(), access, param, uri: head.uri, body }))
+        Ok(handler(Incoming { app: self.clone(), access, param, uri: head.uri, body, passage }))
     }
 }
 

@@ -57,7 +57,7 @@ impl Viewer {
 
 impl Found {
     fn live(&self) -> Result<&Arc<Log>, Error> {
-        let why = "The run is live in another instance of the gateway. Send the request there";
+        let why = "The run is live in another process of the gateway, which takes no requests for it. Try again shortly";
         self.log.as_ref().ok_or_else(|| Error::new(ErrorKind::Conflict, "run_not_active", why))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
-use toolyard_gateway::{Access, RUN_TOKEN_PREFIX, RunTerms};
+use toolyard_gateway::{Access, RunTerms};
 use toolyard_policy::KeyHash;
 use toolyard_store::StoredRun;
 use toolyard_wire::{Json, Kind, Object};
@@ -85,7 +85,7 @@ impl Runs {
         let expires = own_expiry.into_iter().chain(parent.and_then(|parent| parent.expires())).min();
         (story.summary.created_at, story.summary.updated_at) = (unix_time(now), unix_time(now));
         story.summary.expires_at = expires.map(unix_time);
-        let token = brief.is_none().then(|| format!("{RUN_TOKEN_PREFIX}{:032x}", toolyard_auth::random_id()));
+        let token = brief.is_none().then(|| self.gateway.mint_run_token(tenant, &story.summary.run_id));
         let kept = token.as_ref().map(|token| Kept {
             token_hash: KeyHash::of(token),
             token: claim.as_ref().map(|_| token.clone()),
@@ -98,7 +98,7 @@ impl Runs {
         let log = self.new_log(access.tenant(), owner.clone(), story.clone());
         let mut row = StoredRun::default();
         (row.tenant, row.id, row.owner) = (tenant.to_string(), log.id.to_string(), owner);
-        (row.created, row.expires, row.home) = (now, log.row_expiry(&story), Some(self.home.clone()));
+        (row.created, row.expires, row.home) = (now, log.row_expiry(&story), Some(log.home.clone()));
         row.idempotency = claim.as_ref().map(|claim| claim.key.clone());
         row.body = Json::of(&story).text().to_owned();
         row.secrets = kept.as_ref().map(|kept| Json::of(kept).text().into());

@@ -66,6 +66,7 @@ impl Reader {
                 Following::NothingYet => tokio::select! {
                     biased;
                     _ = changes.changed() => {}
+                    () = log.disowned.cancelled() => return None,
                     () = self.runs.tasks.wait() => return None,
                 },
             }

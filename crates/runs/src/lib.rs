@@ -13,6 +13,7 @@ mod create;
 mod error;
 mod events;
 mod forms;
+mod homes;
 mod log;
 mod request;
 mod saver;

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use toolyard_gateway::{Ending, Overseer, Run};
 use toolyard_policy::TenantId;
 use toolyard_store::RunUpdate;
@@ -31,6 +32,10 @@ pub(crate) struct Log {
     pub(crate) tenant: TenantId,
     pub(crate) id: Arc<str>,
     pub(crate) owner: String,
+    /// What its row says of where it is live.
+    pub(crate) home: String,
+    /// It has become another replica's.
+    pub(crate) disowned: CancellationToken,
     pub(crate) forms: Forms,
     /// Its calls count against the parent too.
     parent: Option<Arc<Log>>,
@@ -80,6 +85,7 @@ impl Log {
     pub(crate) fn new(
         tenant: TenantId,
         owner: String,
+        home: String,
         story: Story,
         parent: Option<Arc<Log>>,
         retention: Duration,
@@ -87,8 +93,21 @@ impl Log {
     ) -> Arc<Log> {
         let id = story.summary.run_id.clone();
         let state = Mutex::new(State { saved: story.events, story, ..State::default() });
-        let (forms, run, changed) = Default::default();
-        Arc::new(Log { tenant, id, owner, forms, parent, retention, run, saver, state, changed })
+        let (disowned, forms, run, changed) = Default::default();
+        Arc::new(Log {
+            tenant,
+            id,
+            owner,
+            home,
+            disowned,
+            forms,
+            parent,
+            retention,
+            run,
+            saver,
+            state,
+            changed,
+        })
     }
 
     pub(crate) fn follow(&self, run: &Arc<Run>) {
@@ -273,6 +292,7 @@ impl Log {
         let story = self.refreshed(&mut state);
         let mut update = RunUpdate::default();
         (update.tenant, update.id) = (self.tenant.to_string(), self.id.to_string());
+        update.home = self.home.clone();
         update.body = Json::of(story).text().to_owned();
         update.expires = self.row_expiry(story);
         update.has_ended = story.summary.status.is_final();

@@ -24,7 +24,7 @@ pub(crate) struct Saver {
     held: Mutex<HashMap<RunKey, Arc<Log>>>,
     changed: Mutex<Vec<RunKey>>,
     woken: Notify,
-    turn: tokio::sync::Mutex<()>,
+    pub(crate) turn: tokio::sync::Mutex<()>,
 }
 
 impl Saver {
@@ -39,6 +39,11 @@ impl Saver {
 
     pub(crate) fn find(&self, tenant: &TenantId, id: &str) -> Option<Arc<Log>> {
         self.held.lock().get(&(tenant.clone(), id.into())).cloned()
+    }
+
+    /// Lets go of the runs that are live under any other name than `home`. Nothing more of them is stored.
+    pub(crate) fn disown_all_but(&self, home: &str) {
+        self.held.lock().extract_if(|_, log| log.home != home).for_each(|(_, log)| log.disowned.cancel());
     }
 
     pub(crate) fn enqueue(&self, tenant: &TenantId, id: &Arc<str>) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use toolyard_gateway::{Access, Ending, Gateway, MASTER_KEY_NAME, Run, RunTerms, Tenant};
@@ -21,8 +22,10 @@ use crate::{Error, ErrorKind};
 
 pub struct Runs {
     pub(crate) gateway: Arc<Gateway>,
-    /// Names this instance in the rows of its live runs, across restarts.
-    pub(crate) home: String,
+    /// Names this instance in the rows of its live runs, across restarts, unless it is one of several replicas.
+    pub(crate) instance: String,
+    /// Asks for a look for runs without an owner.
+    pub(crate) orphans: Arc<Notify>,
     pub(crate) saver: Arc<Saver>,
     pub(crate) draining: CancellationToken,
     pub(crate) tasks: TaskTracker,
@@ -44,21 +47,36 @@ pub(crate) struct Slot {
 }
 
 impl Runs {
-    /// Takes up the runs that were live when this instance last stopped: external ones go on, and the agent's are
-    /// marked `interrupted`. The gateway must know its tenants and keys by now.
-    pub async fn start(gateway: Arc<Gateway>, home: String) -> Result<Arc<Runs>, toolyard_store::Error> {
+    /// Takes up the runs that no living process has. The gateway must know its tenants and keys by now, and have
+    /// joined its replicas.
+    pub async fn start(gateway: Arc<Gateway>, instance: String) -> Result<Arc<Runs>, toolyard_store::Error> {
         let saver = Saver::new(gateway.store().clone());
         let saving = saver.clone();
         let _saving = AbortOnDropHandle::new(tokio::spawn(async move { saving.work().await }));
-        let (draining, tasks, turns, hasher, counts) = Default::default();
-        let runs = Arc::new(Runs { gateway, home, saver, draining, tasks, turns, hasher, counts, _saving });
-        let mut left: Vec<_> = (runs.gateway.store().runs_at_home(&runs.home).await?.into_iter())
-            .filter_map(|row| Some((Story::of(&row).ok()?, row)))
-            .collect();
-        left.sort_by_key(|(story, _)| story.ancestors.len());
-        left.into_iter().for_each(|(story, row)| runs.take_up(story, row));
+        let (orphans, draining, tasks, turns, hasher, counts) = Default::default();
+        let runs = Arc::new(Runs {
+            gateway,
+            instance,
+            orphans,
+            saver,
+            draining,
+            tasks,
+            turns,
+            hasher,
+            counts,
+            _saving,
+        });
+        runs.move_in().await?;
         runs.saver.save().await?;
         Ok(runs)
+    }
+
+    /// External runs go on, and the agent's are marked `interrupted`.
+    pub(crate) fn take_up_all(self: &Arc<Runs>, rows: Vec<StoredRun>) {
+        let mut left: Vec<_> =
+            rows.into_iter().filter_map(|row| Some((Story::of(&row).ok()?, row))).collect();
+        left.sort_by_key(|(story, _)| story.ancestors.len());
+        left.into_iter().for_each(|(story, row)| self.take_up(story, row));
     }
 
     fn take_up(self: &Arc<Runs>, story: Story, row: StoredRun) {
@@ -94,6 +112,7 @@ impl Runs {
         Log::new(
             tenant.id().clone(),
             owner,
+            self.home(),
             story,
             parent,
             tenant.state().runs().retention,
@@ -134,6 +153,10 @@ impl Runs {
             };
             let outcome = tokio::select! {
                 biased;
+                () = log.disowned.cancelled() => {
+                    run.end(Ending::Stopped);
+                    None
+                }
                 ending = end_of(&run) => Some(Outcome::Cancelled(ending)),
                 outcome = work => outcome,
             };

@@ -32,6 +32,7 @@ mod error;
 mod files;
 mod journal;
 mod keys;
+mod leases;
 mod litellm;
 mod records;
 mod runs;
@@ -45,6 +46,7 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use journal::fuzzing::fuzz_journal;
 pub use journal::{Full, Journal, JournalOptions, JournalStatus, OpenRecord};
+pub use leases::{Lease, Turn};
 pub use litellm::LiteLlmDatabase;
 pub use records::{
     Cursor, DailySpend, Filter, Kind, Page, Paging, Payer, Period, Record, RecordId, Spend, SpendMark,

@@ -6,6 +6,7 @@ use toolyard_wire::Secret;
 use crate::db::{Database, Row, Sql, Value, is_id, params};
 use crate::error::Result;
 use crate::keys::Keys;
+use crate::leases::OWNERS;
 use crate::store::{Lane, Store};
 use crate::time;
 
@@ -33,6 +34,8 @@ pub struct StoredRun {
 pub struct RunUpdate {
     pub tenant: String,
     pub id: String,
+    /// The update is skipped unless the run is still live there.
+    pub home: String,
     pub body: String,
     pub expires: Timestamp,
     pub has_ended: bool,
@@ -118,6 +121,34 @@ impl Store {
     /// The runs of every tenant that were live in this instance, the oldest first.
     pub async fn runs_at_home(&self, home: &str) -> Result<Vec<StoredRun>> {
         self.runs_where("home = $2 ORDER BY created", &[home]).await
+    }
+
+    /// Moves to the replica `home` the runs whose replica is gone, and those with secrets, which can go on elsewhere,
+    /// of a replica that is leaving. Returns them. PostgreSQL only.
+    pub async fn adopt_runs(&self, home: String) -> Result<Vec<StoredRun>> {
+        let orphaned = format!(
+            "expires > $1 AND home IS NOT NULL AND home NOT IN ({OWNERS}) AND $2 IN ({OWNERS}) \
+             AND (secrets IS NOT NULL OR home NOT IN (SELECT id FROM replicas))"
+        );
+        self.run(Lane::Write, move |store| {
+            let params = params![time::now(), &home];
+            let count = format!("SELECT count(*) FROM runs WHERE {orphaned}");
+            if store.database.read(|sql| sql.number(&count, params))? == 0 {
+                return Ok(Vec::new());
+            }
+            store.database.write(|sql| {
+                // One adopter at a time, so that a run and its children stay together.
+                sql.script(&format!("SELECT pg_advisory_xact_lock({})", i64::from_be_bytes(*b"adoption")))?;
+                let runs =
+                    select(sql, &store.keys, &format!("{orphaned} ORDER BY created FOR UPDATE"), params)?;
+                for run in &runs {
+                    let adopt = format!("UPDATE runs SET home = $3 WHERE {THIS_ONE}");
+                    sql.execute(&adopt, params![&run.tenant, &run.id, &home])?;
+                }
+                Ok(runs)
+            })
+        })
+        .await
     }
 
     /// The newest first, from the one that follows the run `after`.
@@ -212,10 +243,10 @@ impl Store {
 }
 
 fn apply(sql: &mut dyn Sql, update: &RunUpdate) -> Result<()> {
-    let RunUpdate { tenant, id, body, expires, has_ended, events, forgotten } = update;
+    let RunUpdate { tenant, id, home, body, expires, has_ended, events, forgotten } = update;
     let release = if *has_ended { ", home = NULL, secrets = NULL" } else { "" };
-    let change = format!("UPDATE runs SET body = $3, expires = $4{release} WHERE {THIS_ONE}");
-    if sql.execute(&change, params![tenant, id, body, expires.as_microsecond()])? == 0 {
+    let change = format!("UPDATE runs SET body = $3, expires = $4{release} WHERE {THIS_ONE} AND home = $5");
+    if sql.execute(&change, params![tenant, id, body, expires.as_microsecond(), home])? == 0 {
         return Ok(());
     }
     for (number, event) in events {

@@ -13,6 +13,7 @@ const MIGRATIONS: &[Migration] = &[
     Migration { only: None, sql: include_str!("../migrations/0001_tables.sql") },
     Migration { only: Some(Dialect::Postgres), sql: include_str!("../migrations/0002_litellm_views.sql") },
     Migration { only: None, sql: include_str!("../migrations/0003_runs.sql") },
+    Migration { only: None, sql: include_str!("../migrations/0004_replicas.sql") },
 ];
 
 /// Brings the schema up to date. Until the transaction ends, no other process gets past this call.

@@ -3,6 +3,7 @@
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 
+mod advertise;
 mod boot;
 mod check;
 mod client;

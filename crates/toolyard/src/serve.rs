@@ -10,7 +10,7 @@ use toolyard_http::App;
 use toolyard_runs::Runs;
 
 use crate::signals::Signals;
-use crate::{boot, welcome};
+use crate::{advertise, boot, welcome};
 
 const DEFAULT_PORT: u16 = 4000;
 const BACKLOG: u32 = 4096;
@@ -29,6 +29,9 @@ pub(crate) struct Options {
     /// Replaces the port in --listen
     #[arg(long)]
     port: Option<u16>,
+    /// Where other replicas on the same PostgreSQL reach this one [default: its listen address]
+    #[arg(long, value_name = "URL", env = "TOOLYARD_ADVERTISE_URL", value_parser = advertise::parse)]
+    advertise_url: Option<String>,
     /// Let anybody on this machine use the tool routes without a key
     #[arg(long, env = "TOOLYARD_NO_AUTH", value_parser = clap::builder::FalseyValueParser::new())]
     no_auth: bool,
@@ -58,11 +61,18 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
         booted = boot::boot(&options.boot) => booted?,
         () = signals.until_stopped(None) => return Ok(ExitCode::SUCCESS),
     };
-    let runs = Runs::start(booted.admin.gateway().clone(), booted.folder.instance()?).await?;
     let listener: TcpListener =
         socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
 
     address.set_port(listener.local_addr()?.port());
+    let gateway = booted.admin.gateway();
+    if let Some(towards_database) = gateway.store().local_address() {
+        let given = options.advertise_url.clone().filter(|url| !url.is_empty());
+        let url = given.unwrap_or_else(|| advertise::by_default(address, towards_database));
+        gateway.join(url.clone()).await?;
+        tracing::info!("this is replica {}, which the others reach at {url}", gateway.replicas().id());
+    }
+    let runs = Runs::start(gateway.clone(), booted.folder.instance()?).await?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -78,9 +88,11 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
         never = booted.folder.stay_announced(&url) => match never {},
     }
     tracing::info!("stopping, once the calls in flight have finished");
+    runs.hand_over().await;
     stop.cancel();
     booted.folder.withdraw();
     signals.wind_down(booted.admin.gateway(), async { tokio::join!(serving, runs.drain()) }).await;
+    gateway.replicas().end_lease().await;
     Ok(ExitCode::SUCCESS)
 }
 

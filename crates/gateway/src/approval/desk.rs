@@ -8,7 +8,6 @@ use tokio::sync::oneshot;
 use toolyard_wire::{Json, Object};
 
 use super::{Choice, Pending, Person, Unapproved};
-use crate::{Access, Tenant};
 
 /// Past this, the oldest is forgotten, and its caller is asked again.
 const MOST_REMEMBERED: usize = 4096;
@@ -43,6 +42,11 @@ pub(super) struct Ticket<'a> {
 }
 
 impl Desk {
+    /// The oldest first.
+    pub(super) fn waiting(&self) -> Vec<Arc<Pending>> {
+        self.0.lock().waiting.iter().map(|(pending, _)| pending.clone()).collect()
+    }
+
     pub(super) fn remembers(&self, pending: &Pending) -> bool {
         let entry = pending.session.clone().map(|session| (session, pending.allowance_id()));
         entry.is_some_and(|entry| self.0.lock().remembered.contains(&entry))
@@ -135,25 +139,5 @@ fn announce_end(pending: &Pending, choice: &str) {
     if let Some(run) = &pending.run {
         let fields = Object::new().with("choice", choice).with("resolved", 1_u64);
         run.overseer().announce("approval.responded", fields.with("request_id", pending.id.as_str()));
-    }
-}
-
-impl Tenant {
-    /// The calls that wait in this process, the oldest first.
-    pub fn pending_approvals(&self) -> Vec<Arc<Pending>> {
-        self.desk.0.lock().waiting.iter().map(|(pending, _)| pending.clone()).collect()
-    }
-
-    pub fn pending_approval(&self, id: &str) -> Option<Arc<Pending>> {
-        self.desk.0.lock().waiting.iter().map(|(pending, _)| pending).find(|it| it.id == id).cloned()
-    }
-}
-
-impl Access {
-    /// Answers a waiting call of this caller's tenant, and returns the choice as it counts. `None` if no such call
-    /// waits, or the caller may not approve. For `always`, store the [`Pending::allowance`] first.
-    pub fn answer_approval(&self, id: &str, choice: Choice) -> Option<Choice> {
-        self.standing(self.tenant.state().policy()).ok().filter(|standing| standing.may_approve())?;
-        self.tenant.desk.settle(id, Answer { choice, by: Person::of(self), via: "api" })
     }
 }

@@ -1,5 +1,6 @@
 //! Calls that wait for a person. Each tenant has one desk; whoever takes a call off it decides that call.
 
+mod anywhere;
 mod desk;
 mod wait;
 mod webhook;
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 use toolyard_policy::{ServerId, Subject};
 use toolyard_wire::{Json, Object};
 
+pub(crate) use anywhere::DeskErrand;
 pub(crate) use desk::Desk;
 pub(crate) use wait::{is_needed, obtain};
 
@@ -21,7 +23,8 @@ use crate::catalog::Target;
 use crate::{Access, MASTER_KEY_NAME, MASTER_USER, Run};
 
 /// A call on the desk.
-pub struct Pending {
+pub(crate) struct Pending {
+    /// It ends in the id of the replica on whose desk it lies.
     id: String,
     caller: Person,
     end_user: Option<Arc<str>>,
@@ -37,7 +40,7 @@ pub struct Pending {
     expires: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
     Once,
     /// This tool, with any arguments, for the rest of the caller's run or MCP session.
@@ -88,6 +91,7 @@ pub enum Unapproved {
 }
 
 /// The holder of a key, as records name them.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Person {
     pub(crate) key: String,
     pub(crate) key_alias: Option<String>,
@@ -151,12 +155,12 @@ impl Choice {
 
 impl Pending {
     /// As the API shows it, with the very bytes of the arguments that will be sent.
-    pub fn to_json(&self) -> Json {
+    fn to_json(&self) -> Json {
         self.outline().with("arguments", self.arguments.clone()).into()
     }
 
-    /// What the choice `always` would store.
-    pub fn allowance(&self, created_by: &str) -> Allowance {
+    /// What the choice `always` would store, but for who made it.
+    fn allowance(&self) -> Allowance {
         Allowance {
             id: self.allowance_id(),
             key: self.caller.key.clone(),
@@ -165,7 +169,7 @@ impl Pending {
             server: self.server.to_string(),
             tool: self.tool.clone(),
             created_at: Timestamp::now(),
-            created_by: created_by.to_owned(),
+            created_by: String::new(),
         }
     }
 

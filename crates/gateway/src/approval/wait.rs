@@ -82,7 +82,7 @@ fn describe(access: &Access, call: &Call, target: &Target, started: Timestamp, t
     let arguments = call.params.present("arguments");
     let session = || access.client.session().map(|session| format!("{:032x}", session.id()));
     Pending {
-        id: format!("{:032x}", toolyard_auth::random_id()),
+        id: format!("{:016x}{}", toolyard_auth::random_id() as u64, access.tenant.common.replicas.id()),
         caller: Person::of(access),
         end_user: access.caller.end_user.clone(),
         server_id: target.server.id().clone(),

@@ -33,10 +33,10 @@ pub use handshake::{PerRequest, initialize, unsupported_version};
 pub(crate) use listen::Seats;
 pub(crate) use relay::{ELICITATION_COMPLETE, LOG, Relay, Source};
 pub use replay::Event;
-pub(crate) use rounds::Waiting;
+pub(crate) use rounds::{Waiting, parker};
 pub use session::Session;
 pub(crate) use sessions::Sessions;
-pub use sessions::{SessionError, TOMBSTONE};
+pub use sessions::{SessionError, SessionOutline, TOMBSTONE};
 
 use self::exchange::{Role, Work};
 use crate::call::CallKind;

@@ -34,6 +34,10 @@ pub(super) struct Asked {
 }
 
 impl Questions {
+    pub(super) fn numbered_after(last_id: u64) -> Questions {
+        Questions(Mutex::new(Table { last_id, open: BTreeMap::new() }))
+    }
+
     pub(super) fn open(self: &Arc<Questions>, method: &str, params: Object) -> Result<Asked, RpcError> {
         let mut table = self.0.lock();
         if table.open.len() >= MOST_OPEN {

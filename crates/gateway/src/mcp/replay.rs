@@ -43,6 +43,12 @@ pub struct Event {
     pub data: Bytes,
 }
 
+impl Replays {
+    pub(super) fn numbered_after(last: u64) -> Replays {
+        Replays(Mutex::new((last, BTreeMap::new())))
+    }
+}
+
 impl Session {
     /// Runs `messages` to their end whether anybody reads or not. Returns the id of the stream's beginning, and
     /// its events.

@@ -17,13 +17,14 @@ use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 use toolyard_auth::random_id;
 use toolyard_policy::ServerId;
-use toolyard_wire::{Json, Object, RpcError, code};
+use toolyard_wire::{Json, Object, Request, RpcError, code};
 
 use super::calls::{perform, protocol_error};
 use super::exchange::{Outcome, Work};
 use super::relay::Relay;
 use super::signed;
 use crate::call::{Call, CallError, CallKind, Continuation, Reply, Underway, authorize};
+use crate::replicas::ReplicaId;
 use crate::{Access, canonical};
 
 /// What a `requestState` is valid for, besides its caller.
@@ -37,6 +38,9 @@ pub(super) struct Binding {
 struct State {
     expires: i64,
     next: Next,
+    /// Where the call, or its record, waits.
+    #[serde(default)]
+    replica: ReplicaId,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,10 +88,11 @@ impl Binding {
     fn seal(&self, access: &Access, next: Next) -> String {
         let lifetime = access.tenant.common.settings().limits.question_timeout;
         let expires = Timestamp::now().as_millisecond().saturating_add(lifetime.as_millis() as i64);
-        access.seal(&self.digest(), Json::of(&State { expires, next }).as_bytes())
+        let replica = access.tenant.common.replicas.id();
+        access.seal(&self.digest(), Json::of(&State { expires, next, replica }).as_bytes())
     }
 
-    fn open(&self, access: &Access, token: &Json) -> Result<Next, RpcError> {
+    fn open(&self, access: &Access, token: &Json) -> Result<State, RpcError> {
         let opened = token.as_str().and_then(|token| access.unseal(&self.digest(), &token));
         let state: State = opened.and_then(|state| serde_json::from_slice(&state).ok()).ok_or_else(|| {
             RpcError::invalid_params(
@@ -97,8 +102,15 @@ impl Binding {
         if state.expires < Timestamp::now().as_millisecond() {
             return Err(RpcError::invalid_params("The requestState has expired; call anew without it"));
         }
-        Ok(state.next)
+        Ok(state)
     }
+}
+
+/// The replica that answered the earlier round of this request, if there was one.
+pub(crate) fn parker(access: &Access, request: &Request) -> Option<ReplicaId> {
+    let token = request.params.present("requestState")?;
+    let call = super::calls::read(&request.method, request.params.clone()).ok()?;
+    Some(Binding::of(&call).open(access, token).ok()?.replica)
 }
 
 /// Starts a modern client's call, or takes it up again. Returns the relay on which its server speaks.
@@ -110,7 +122,7 @@ pub(super) fn begin(
     let binding = Binding::of(&call);
     let waiting = &access.tenant.waiting;
     let state = call.params.remove("requestState").filter(|state| !state.is_null());
-    match state.map(|state| binding.open(access, &state)).transpose()? {
+    match state.map(|state| binding.open(access, &state)).transpose()?.map(|state| state.next) {
         None => {}
         Some(Next::Attach(id)) => {
             let (_, parked) = waiting.calls.lock().remove(&id).ok_or_else(|| {

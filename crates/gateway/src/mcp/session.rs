@@ -16,6 +16,7 @@ use super::questions::Questions;
 use super::relay::Relay;
 use super::replay::Replays;
 use super::watcher::Watcher;
+use crate::replicas::Hold;
 use crate::server::Lane;
 use crate::{Access, Client, Run};
 
@@ -34,6 +35,7 @@ pub struct Session {
     /// The run whose token opened it.
     run: Option<Arc<Run>>,
     state: Mutex<Activity>,
+    _holds: [Option<Hold>; 2],
 }
 
 /// What `initialize` settled.
@@ -55,16 +57,19 @@ struct Activity {
 
 impl Session {
     pub(super) fn new(access: &Access, handshake: Handshake, token: Arc<str>, revived: bool) -> Arc<Session> {
-        let questions = Arc::<Questions>::default();
+        // A late answer or `Last-Event-ID` that is meant for an earlier owner must match nothing here.
+        let numbered_after = if revived { (toolyard_auth::random_id() % (1 << 30)) as u64 } else { 0 };
+        let questions = Arc::new(Questions::numbered_after(numbered_after));
         let timeout = access.tenant.common.settings().limits.question_timeout;
         let relay = Relay::new(handshake.revision, handshake.capabilities, timeout, Some(questions.clone()));
         let (log_level, requests, listener, private_lanes) = Default::default();
         Arc::new(Session {
+            _holds: access.holds_for(handshake.id),
             handshake,
             token,
             owner: access.caller.subject.clone(),
             revived,
-            replays: Replays::default(),
+            replays: Replays::numbered_after(numbered_after),
             opened: SystemTime::now(),
             questions,
             watcher: Watcher::new(relay),

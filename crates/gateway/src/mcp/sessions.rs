@@ -10,11 +10,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use toolyard_policy::Subject;
+use toolyard_policy::{KeyHash, Subject};
 use toolyard_store::{Batch, Document};
 use toolyard_wire::{ClientCapabilities, Json, Revision};
 
 use super::session::{Handshake, Session};
+use crate::replicas::{Errand, ReplicaId};
 use crate::{Access, Tenant};
 
 /// The kind of the stored documents that mark ended sessions. Their ids are the sessions', in hex.
@@ -53,7 +54,19 @@ struct Sealed(u128, Origin, String, serde_json::Value);
 
 /// The process that opened a session, when, and the first characters of its owner's name.
 #[derive(Serialize, Deserialize)]
-struct Origin(u64, i64, String);
+struct Origin(ReplicaId, i64, String);
+
+/// A session as an operator sees it.
+#[derive(Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionOutline {
+    /// In hex, as in audit records. Unlike the session's token, it opens nothing.
+    pub id: String,
+    pub key: Option<KeyHash>,
+    pub is_master: bool,
+    pub client_info: serde_json::Value,
+    pub opened: Timestamp,
+}
 
 fn owner_mark(access: &Access) -> String {
     access.holder_name().chars().take(32).collect()
@@ -78,14 +91,22 @@ impl Access {
         Ok(session)
     }
 
+    /// The id of this caller's session, and the replica that opened it.
+    pub(crate) fn session_origin(&self, token: &str) -> Option<(u128, ReplicaId)> {
+        let Sealed(id, Origin(opener, _, owner), ..) = self.unseal_session(token)?;
+        (owner == owner_mark(self)).then_some((id, opener))
+    }
+
+    fn unseal_session(&self, token: &str) -> Option<Sealed> {
+        serde_json::from_slice(&self.tenant.common.sealer.open(&context(self), token)?).ok()
+    }
+
     async fn revive(&self, token: &str) -> Result<Arc<Session>, SessionError> {
         let common = &self.tenant.common;
-        let sealed =
-            common.sealer.open(&context(self), token).and_then(|sealed| serde_json::from_slice(&sealed).ok());
-        let Sealed(id, Origin(boot, opened, owner), revision, capabilities) =
-            sealed.ok_or(SessionError::Unknown)?;
+        let Sealed(id, Origin(opener, opened, owner), revision, capabilities) =
+            self.unseal_session(token).ok_or(SessionError::Unknown)?;
         let age = Timestamp::now().as_second() - opened;
-        if boot == common.boot || age > REVIVAL_PERIOD.as_secs() as i64 {
+        if opener == common.replicas.id() || age > REVIVAL_PERIOD.as_secs() as i64 {
             return Err(SessionError::Unknown);
         }
         if owner != owner_mark(self) {
@@ -106,7 +127,7 @@ impl Access {
 
     pub(super) fn open_session(&mut self, handshake: Handshake) -> Result<Arc<Session>, SessionError> {
         let common = &self.tenant.common;
-        let origin = Origin(common.boot, Timestamp::now().as_second(), owner_mark(self));
+        let origin = Origin(common.replicas.id(), Timestamp::now().as_second(), owner_mark(self));
         let capabilities = handshake.capabilities.to_json().decode().unwrap_or_default();
         let sealed = Json::of(&Sealed(handshake.id, origin, handshake.revision.to_string(), capabilities));
         let token = common.sealer.seal(&context(self), sealed.as_bytes());
@@ -120,6 +141,35 @@ impl Tenant {
     /// The sessions that this process holds.
     pub fn sessions(&self) -> Vec<Arc<Session>> {
         self.sessions.0.lock().by_token.values().cloned().collect()
+    }
+
+    /// Those of every replica that answers, the oldest first.
+    pub async fn all_sessions(&self) -> Vec<SessionOutline> {
+        let errand = Errand::Sessions(self.id().clone());
+        let others = self.common.replicas.ask_all::<Vec<SessionOutline>>(&errand).await;
+        let mut all = self.session_outlines();
+        all.extend(others.into_iter().flat_map(|(_, theirs)| theirs));
+        all.sort_by_key(|session| session.opened);
+        all
+    }
+
+    pub(crate) fn session_outlines(&self) -> Vec<SessionOutline> {
+        let outline = |session: Arc<Session>| SessionOutline {
+            id: format!("{:032x}", session.id()),
+            key: if let Subject::Key(hash) = session.owner() { Some(*hash) } else { None },
+            is_master: *session.owner() == Subject::Master,
+            client_info: session.client_info().and_then(|info| info.decode().ok()).unwrap_or_default(),
+            opened: session.opened().try_into().unwrap_or_default(),
+        };
+        self.sessions().into_iter().map(outline).collect()
+    }
+
+    /// Ends the session with this id for good, whichever process has it.
+    pub async fn end_session_by_id(&self, id: &str) {
+        self.forget_session(id);
+        if let Ok(id) = u128::from_str_radix(id, 16) {
+            self.raise_tombstone(id).await;
+        }
     }
 
     /// Ends a session for good, in every process.
@@ -151,6 +201,10 @@ impl Tenant {
 }
 
 impl Sessions {
+    pub(crate) fn has(&self, token: &str) -> bool {
+        self.0.lock().by_token.contains_key(token)
+    }
+
     fn admit(&self, access: &Access, session: Arc<Session>) -> Result<Arc<Session>, SessionError> {
         let mut table = self.0.lock();
         if let Some(raced) = table.by_token.get(&session.token) {

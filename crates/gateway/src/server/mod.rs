@@ -319,6 +319,11 @@ impl Server {
         tokio::time::timeout_at((pool.created + wait).into(), starting.connection.ready()).await.ok()?.ok()
     }
 
+    /// Whether this caller gets a connection of its own. `None` until the server has shown that.
+    pub(crate) fn keeps_state(&self, access: &Access) -> Option<bool> {
+        self.pool.as_ref().map_or(Some(false), |pool| pool.keeps_state(access.client.era()))
+    }
+
     pub(crate) fn is_lazy(&self) -> bool {
         self.config.connection.as_ref().is_ok_and(|connection| connection.lazy)
     }

@@ -76,6 +76,8 @@ pub(crate) struct Pool {
     lanes: Mutex<Lanes>,
     /// The server issues session ids.
     stateful: AtomicBool,
+    /// It has answered on a connection for everyone, and on one for modern callers.
+    met: [AtomicBool; 2],
     pub(crate) pace: Pace,
     alive: watch::Sender<()>,
 }
@@ -157,6 +159,7 @@ impl Pool {
             base: OnceLock::new(),
             lanes: Mutex::default(),
             stateful: AtomicBool::new(false),
+            met: Default::default(),
             pace: Pace::default(),
             alive: watch::Sender::default(),
         });
@@ -255,7 +258,28 @@ impl Pool {
         if stateful {
             self.stateful.store(true, Relaxed);
         }
+        let met = &self.met[usize::from(key.holder == Holder::ModernCallers)];
+        if !met.load(Relaxed) {
+            met.store(true, Relaxed);
+        }
         stateful
+    }
+
+    /// Whether a caller of this era gets a connection of its own. `None` until the server has shown that.
+    pub(crate) fn keeps_state(&self, era: Era) -> Option<bool> {
+        match self.spec.isolation {
+            Some(Isolation::Shared) => Some(false),
+            None if self.spec.is_process() => Some(false),
+            _ if self.tries_modern(era) => self.met[1].load(Relaxed).then_some(false),
+            None if !self.stateful.load(Relaxed) => self.met[0].load(Relaxed).then_some(false),
+            _ => Some(true),
+        }
+    }
+
+    fn tries_modern(&self, era: Era) -> bool {
+        era == Era::Modern
+            && self.chooses_era()
+            && self.lanes.lock().skip_modern_until.is_none_or(|until| until < Instant::now())
     }
 
     pub(crate) fn learn_from_base(&self, info: &ServerInfo) {
@@ -280,9 +304,7 @@ impl Pool {
     fn key(&self, want: &Want<'_>) -> LaneKey {
         let Want { access, config, .. } = want;
         let own = self.spec.base.as_ref().is_some_and(|base| Arc::ptr_eq(base, config) || base == config);
-        let modern = access.client.era() == Era::Modern
-            && self.chooses_era()
-            && self.lanes.lock().skip_modern_until.is_none_or(|until| until < Instant::now());
+        let modern = self.tries_modern(access.client.era());
         let by_default = if self.stateful.load(Relaxed) { Isolation::PerClient } else { Isolation::Shared };
         let holder = match self.spec.isolation.unwrap_or(by_default) {
             _ if modern => Holder::ModernCallers,

@@ -18,8 +18,7 @@ pub(super) fn register(routes: &mut Routes<'_>) {
 }
 
 async fn list(call: Call) -> Result<Response> {
-    let waiting: Vec<_> =
-        call.admin().pending_approvals(&call.access)?.iter().map(|it| it.to_json()).collect();
+    let waiting = call.admin().pending_approvals(&call.access).await?;
     let body = Object::new().with("data", Json::array_of(&waiting));
     Ok(reply::encoded(StatusCode::OK, body.to_json().into_bytes()))
 }

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use http::Method;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use toolyard_admin::{Error, Result, SessionView};
 use toolyard_gateway::MASTER_USER;
-use toolyard_policy::Subject;
 
 use super::request::Call;
 use super::{Routes, ok};
@@ -21,7 +19,7 @@ pub(super) fn register(routes: &mut Routes<'_>) {
 }
 
 async fn list(call: Call) -> Result<Response> {
-    let sessions: Vec<_> = call.view().await?.sessions()?.iter().map(row).collect();
+    let sessions: Vec<_> = call.view().await?.sessions().await?.iter().map(row).collect();
     let count_by = |field: &str| {
         let mut counts = BTreeMap::<_, usize>::new();
         sessions.iter().for_each(|session| *counts.entry(session[field].as_str()).or_default() += 1);
@@ -51,12 +49,12 @@ async fn end(call: Call) -> Result<Response> {
 }
 
 fn user(shown: &SessionView) -> Option<&str> {
-    let master = (*shown.session.owner() == Subject::Master).then_some(MASTER_USER);
+    let master = shown.is_master.then_some(MASTER_USER);
     shown.key.as_ref().and_then(|key| key.user.as_deref()).or(master)
 }
 
 fn row(shown: &SessionView) -> Value {
-    let client: Value = shown.session.client_info().and_then(|info| info.decode().ok()).unwrap_or_default();
+    let client = &shown.client_info;
     let key = shown.key.as_deref();
     json!({
         "session_id": shown.id,
@@ -66,6 +64,6 @@ fn row(shown: &SessionView) -> Value {
         "user_id": user(shown),
         "key_alias": key.and_then(|key| key.alias.as_deref()),
         "team_id": key.and_then(|key| key.team.as_deref()),
-        "opened_at": Timestamp::try_from(shown.session.opened()).ok(),
+        "opened_at": shown.opened,
     })
 }

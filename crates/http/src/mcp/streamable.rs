@@ -8,6 +8,7 @@ use http::header::{self, HeaderValue};
 use serde_json::json;
 use toolyard_gateway::Client;
 use toolyard_gateway::mcp::{self, Session};
+use toolyard_gateway::replicas::Need;
 use toolyard_policy::{Scope, Subject};
 use toolyard_wire::routing::SESSION_ID;
 use toolyard_wire::{Era, Frame, Malformed, Message, Request, RequestId, Response, Revision, RpcError, sse};
@@ -25,19 +26,33 @@ pub(super) async fn post(mut http: Incoming, selects: Selects) -> Outcome {
         Frame::Batch(members) => return Box::pin(several(http, members, true)).await,
     };
     let accepts = Accepts::of(&http, Some(&request.id))?;
-    match era::modern_client(&http, &request) {
-        Err(error) => {
-            let status = era::modern_status(&error).unwrap_or(StatusCode::BAD_REQUEST);
-            return Err(rpc_rejection(status, Some(request.id), error));
-        }
-        Ok(Some(client)) => http.access.client = client,
-        Ok(None) if request.method == "initialize" => {
-            return Box::pin(initialize(http, request, accepts)).await;
-        }
-        Ok(None) => drop(join_session(&mut http, Some(&request.id)).await?),
+    let described = era::modern_client(&http, &request).map_err(|error| {
+        let status = era::modern_status(&error).unwrap_or(StatusCode::BAD_REQUEST);
+        rpc_rejection(status, Some(request.id.clone()), error)
+    })?;
+    let is_legacy = described.map(|client| http.access.client = client).is_none();
+    if let Some(response) = divert(&http, Some(&request)).await {
+        return Ok(response);
+    }
+    if is_legacy && request.method == "initialize" {
+        return Box::pin(initialize(http, request, accepts)).await;
+    } else if is_legacy {
+        join_session(&mut http, Some(&request.id)).await?;
     }
     let access = Arc::new(http.access);
     Ok(answer::send(&access, mcp::exchange(access.clone(), request), accepts, false).await)
+}
+
+/// The response of the replica that has the request's session, parked call or private connection, if that is another.
+async fn divert(http: &Incoming, request: Option<&Request>) -> Option<reply::Response> {
+    http.passage.as_ref()?;
+    let need = match (request, http.header(SESSION_ID).filter(|token| !token.is_empty())) {
+        (Some(request), _) if request.method == "initialize" => Need::NewSession,
+        (_, Some(token)) if http.access.client.era() == Era::Legacy => Need::Session(token),
+        (Some(request), _) => Need::Request(request),
+        (None, _) => Need::Servers,
+    };
+    http.divert(need).await
 }
 
 /// Takes up the session that the request names. Without one, the client is as its version header says.
@@ -86,6 +101,9 @@ fn refuse_if_nothing_is_granted(http: &Incoming) -> Result<(), Rejection> {
 
 /// A notification, an answer, or a batch.
 async fn several(mut http: Incoming, members: Vec<Result<Message, Malformed>>, is_batch: bool) -> Outcome {
+    if let Some(response) = divert(&http, None).await {
+        return Ok(response);
+    }
     let session = join_session(&mut http, None).await?;
     if is_batch {
         let allowed = mcp::check_batch(http.access.client.revision(), &members);
@@ -110,6 +128,9 @@ async fn several(mut http: Incoming, members: Vec<Result<Message, Malformed>>, i
 
 pub(super) async fn get(mut http: Incoming, selects: Selects) -> Outcome {
     selects.narrow(&mut http)?;
+    if let Some(response) = divert(&http, None).await {
+        return Ok(response);
+    }
     let session = join_session(&mut http, None).await?.ok_or_else(|| needs_session("GET"))?;
     if let Some(last_seen) = http.header("last-event-id").filter(|id| !id.is_empty()) {
         // A stream that has nothing more to give ends as the standard for events says: with no content.
@@ -122,6 +143,9 @@ pub(super) async fn get(mut http: Incoming, selects: Selects) -> Outcome {
 }
 
 pub(super) async fn delete(mut http: Incoming) -> Outcome {
+    if let Some(response) = divert(&http, None).await {
+        return Ok(response);
+    }
     let session = join_session(&mut http, None).await?.ok_or_else(|| needs_session("DELETE"))?;
     http.access.tenant().end_session(&session).await;
     Ok(reply::json(StatusCode::OK, &json!({"message": "Session terminated successfully"})))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::StatusCode;
+use toolyard_gateway::replicas::Need;
 use toolyard_gateway::{Call, is_search_tool, search_tools};
 use toolyard_policy::Scope;
 use toolyard_wire::{Json, Object, adapt};
@@ -42,6 +43,9 @@ pub(super) async fn call(mut request: Incoming) -> Outcome {
         access.narrow(Scope::of_list(""));
     }
 
+    if let Some(response) = request.divert(Need::Tool(&name)).await {
+        return Ok(response);
+    }
     let mut call = Call::tool(&name, body.present("arguments").cloned());
     call.progress = true;
     if let Some(metadata) = body.object("metadata") {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
+use toolyard_gateway::replicas::Need;
 use toolyard_gateway::{Access, Entry, Listed, Server, Trouble, list, search_tools};
 use toolyard_policy::{Denial, Principal, Scope};
 use toolyard_upstream::ListKind;
@@ -19,6 +20,9 @@ const SUCCESS: &str = "Successfully retrieved tools";
 /// The tools under the names that `/mcp` gives them.
 pub(super) async fn prefixed(mut request: Incoming) -> Outcome {
     narrow_by_header(&mut request.access);
+    if let Some(response) = request.divert(Need::Servers).await {
+        return Ok(response);
+    }
     let tools = match search_tools(&request.access) {
         Some(tools) => tools,
         None => fetch(request.access).await?.entries().map(|entry| entry.json(Era::Legacy)).collect(),
@@ -32,6 +36,9 @@ pub(super) async fn by_server(mut request: Incoming) -> Outcome {
     let only = narrow_by_query(&mut request)?;
     if let Some(tools) = search_tools(&request.access).filter(|_| only.is_none()) {
         return Ok(send(tools.iter().map(with_nulls), verdict(None, SUCCESS)));
+    }
+    if let Some(response) = request.divert(Need::Servers).await {
+        return Ok(response);
     }
     let wants_disabled = request.flag("include_disabled_tools") == Some(true);
     let shows_info = !is_route_limited(&request.access);

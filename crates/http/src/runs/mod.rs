@@ -36,6 +36,9 @@ pub(crate) fn register(table: &mut Table) {
 async fn create(mut request: Incoming) -> Outcome {
     let mut submission = Submission::default();
     submission.body = object(&mut request).await?;
+    if let Some(response) = request.divert_new_run().await {
+        return Ok(response);
+    }
     submission.idempotency_key = request.header("idempotency-key").map(String::from);
     let session_key = request.access.headers.get(SESSION_KEY).filter(|key| !key.is_empty()).cloned();
     if let Some(key) = &session_key {
@@ -65,10 +68,16 @@ async fn list(request: Incoming) -> Outcome {
 }
 
 async fn get(request: Incoming) -> Outcome {
+    if let Some(response) = request.divert_to_run().await {
+        return Ok(response);
+    }
     ok(request.app.runs.get(&request.access, &request.param).await?)
 }
 
 async fn events(request: Incoming) -> Outcome {
+    if let Some(response) = request.divert_to_run().await {
+        return Ok(response);
+    }
     let after = request.header("last-event-id").filter(|id| !id.is_empty()).map_or(Ok(0), str::parse);
     let after = after.map_err(|_| Error::invalid("Last-Event-ID", "must be the `id` of an event"))?;
     let frames = request.app.runs.events(request.access, request.param, after).await?;
@@ -86,6 +95,9 @@ async fn events(request: Incoming) -> Outcome {
 
 async fn answer(mut request: Incoming) -> Outcome {
     let body = object(&mut request).await?;
+    if let Some(response) = request.divert_to_run().await {
+        return Ok(response);
+    }
     let Incoming { app, access, param, .. } = &request;
     let settle = |id: String, choice| async move {
         match app.admin.answer_approval(access, &id, choice).await {
@@ -109,10 +121,16 @@ fn not_saved(error: &toolyard_admin::Error) -> Error {
 
 async fn steer(mut request: Incoming) -> Outcome {
     let body = object(&mut request).await?;
+    if let Some(response) = request.divert_to_run().await {
+        return Ok(response);
+    }
     ok(request.app.runs.steer(&request.access, &request.param, &body).await?)
 }
 
 async fn stop(request: Incoming) -> Outcome {
+    if let Some(response) = request.divert_to_run().await {
+        return Ok(response);
+    }
     ok(request.app.runs.stop(&request.access, &request.param).await?)
 }
 

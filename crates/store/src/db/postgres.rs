@@ -4,6 +4,7 @@
 //! in transaction mode may stand in between.
 
 use std::future::poll_fn;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::config::Host;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client};
@@ -49,6 +51,14 @@ impl Pool {
     /// The URL's `schema` parameter: where Prisma keeps LiteLLM's tables.
     pub(crate) fn named_schema(&self) -> Option<&str> {
         self.target.schema.as_deref()
+    }
+
+    /// Connecting a UDP socket only looks up the route, and sends nothing.
+    pub(crate) fn local_address(&self) -> Option<IpAddr> {
+        let Host::Tcp(host) = self.target.config.get_hosts().first()? else { return None };
+        let server = (host.as_str(), 5432).to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)?;
+        let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+        socket.connect(server).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
     }
 
     pub(crate) fn transaction<T>(

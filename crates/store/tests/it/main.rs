@@ -23,6 +23,7 @@ mod crashes;
 mod documents;
 mod feed;
 mod journal;
+mod leases;
 mod litellm;
 mod opening;
 mod outages;

@@ -40,6 +40,7 @@ mod progress_and_logs;
 mod questions;
 mod recovery;
 mod reloading;
+mod replicas;
 mod resources;
 mod rest;
 mod routing_headers;

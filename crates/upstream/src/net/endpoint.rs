@@ -44,6 +44,7 @@ pub(super) struct Endpoint {
     tls: Tls,
     proxy: Option<Proxy>,
     pool: Pool,
+    pub(super) connect_timeout: Duration,
 }
 
 impl Endpoint {
@@ -60,6 +61,7 @@ impl Endpoint {
             addresses,
             tls,
             proxy,
+            connect_timeout: CONNECT_TIMEOUT,
         })
     }
 
@@ -144,9 +146,10 @@ impl Endpoint {
     }
 
     async fn connect(&self) -> Result<Sender, NetError> {
-        let stream = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(|_| {
+        let wait = self.connect_timeout;
+        let stream = tokio::time::timeout(wait, self.open()).await.map_err(|_| {
             NetError::transient(format!(
-                "cannot connect to {}: no answer in {CONNECT_TIMEOUT:?}; check the URL, firewall and proxy",
+                "cannot connect to {}: no answer in {wait:?}; check the URL, firewall and proxy",
                 self.origin
             ))
         })??;

@@ -60,6 +60,13 @@ impl Client {
         Client::with_proxies(http, proxy::from_environment())
     }
 
+    /// For a neighbour: past any proxy that the environment names, and giving up on a connection after `wait`.
+    pub fn direct(http: &HttpConfig, wait: std::time::Duration) -> Result<Client, NetError> {
+        let mut client = Client::with_proxies(http, Arc::new(Matcher::builder().build()))?;
+        Arc::get_mut(&mut client.0).into_iter().for_each(|shared| shared.home.connect_timeout = wait);
+        Ok(client)
+    }
+
     fn with_proxies(http: &HttpConfig, proxies: Arc<Matcher>) -> Result<Client, NetError> {
         let invalid = |why: &dyn fmt::Display| {
             NetError::permanent(format!("the URL is invalid: {why}; write it as http(s)://host/path"))

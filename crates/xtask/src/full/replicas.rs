@@ -16,6 +16,7 @@ use crate::gateway::MASTER_KEY;
 use crate::parts::interop;
 use crate::postgres::Postgres;
 use crate::process::{self, Process, free_address, poll};
+use crate::redis::Redis;
 
 const KEY: &str = "sk-interop-0123456789abcdef";
 const REPLICAS: usize = 3;
@@ -37,9 +38,11 @@ pub(super) fn run(suite: &mut Suite) -> Result<()> {
             "old": {"url": url, "protocol": "legacy", "require_approval": ["pay"]},
             "new": {"url": url, "protocol": "modern"},
         },
-        "keys": {"app": {"key": KEY, "object_permission": {"mcp_servers": ["old", "new"]}}},
+        "keys": {"app": {"key": KEY, "rpm_limit": 10_000, "object_permission": {"mcp_servers": ["old", "new"]}}},
     });
-    let mut cluster = Cluster::start(&binary, &postgres.url, &config, &[], REPLICAS)?;
+    let redis = Redis::start(&suite.parts.redis()?)?;
+    let mut cluster =
+        Cluster::start(&binary, &postgres.url, &config, &["--redis-url", &redis.url], REPLICAS)?;
 
     let clients = [
         ("Python", python.clone(), interop("python/replicas_client.py")),

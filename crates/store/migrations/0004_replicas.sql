@@ -1,0 +1,13 @@
+-- The serving processes on this database. An id is never used again, so one without a row is gone for good.
+CREATE TABLE replicas (
+    id TEXT PRIMARY KEY,
+    url TEXT NOT NULL,
+    leaving BIGINT NOT NULL, -- 1 while it drains: it finishes its calls, and owns nothing.
+    expires BIGINT NOT NULL -- By the database's clock.
+);
+
+-- Who owns live state that has no row of its own, and whose token names no living replica.
+CREATE TABLE holdings (name TEXT PRIMARY KEY, holder TEXT NOT NULL);
+
+-- Short jobs that one process at a time may do.
+CREATE TABLE turns (name TEXT PRIMARY KEY, taker BIGINT NOT NULL, expires BIGINT NOT NULL);
