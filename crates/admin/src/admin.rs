@@ -13,6 +13,7 @@ use toolyard_policy::TenantId;
 use toolyard_store::Watch;
 
 use crate::mirror::{Mirror, Stored};
+use crate::servers::store_first_pins;
 use crate::{Error, ErrorKind, Result, Sources};
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(10);
@@ -53,6 +54,7 @@ impl Admin {
             gateway,
         });
         tokio::spawn(follow_changes(Arc::downgrade(&admin), admin.gateway.store().watch()));
+        tokio::spawn(store_first_pins(Arc::downgrade(&admin), admin.gateway.pin_requests()));
         tokio::spawn(follow_spend(Arc::downgrade(&admin)));
         Ok(admin)
     }

@@ -25,6 +25,8 @@ pub enum ErrorKind {
     NotFound,
     /// An id, a name or a key's secret is in use.
     Taken,
+    /// What the request is about has changed since its sender saw it.
+    Outdated,
     /// The tenant may store no more.
     Quota,
     /// The tenant has used up its calls for this minute.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use toolyard_gateway::Allowance;
+use toolyard_gateway::{Allowance, Pins};
 use toolyard_policy::{AccessGroup, Principal, PrincipalId, TenantId, Toolset};
 use toolyard_store::Document;
 
@@ -15,10 +15,22 @@ pub(crate) const SERVER: &str = "server";
 pub(crate) const TOOLSET: &str = "toolset";
 pub(crate) const ACCESS_GROUP: &str = "access_group";
 pub(crate) const ALLOWANCE: &str = "allowance";
+pub(crate) const PINS: &str = "pins";
 
 /// Every kind that the gateway mirrors, and that counts towards a tenant's quota.
-pub(crate) const KINDS: &[&str] =
-    &[TENANT, SERVER, TOOLSET, ACCESS_GROUP, ALLOWANCE, "key", "team", "user", "organization", "end_user"];
+pub(crate) const KINDS: &[&str] = &[
+    TENANT,
+    SERVER,
+    TOOLSET,
+    ACCESS_GROUP,
+    ALLOWANCE,
+    PINS,
+    "key",
+    "team",
+    "user",
+    "organization",
+    "end_user",
+];
 
 /// A stored thing's kind and id, within its tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -64,6 +76,7 @@ pub enum Object {
     Toolset(Arc<Toolset>),
     AccessGroup(Arc<AccessGroup>),
     Allowance(Arc<Allowance>),
+    Pins(Arc<Pins>),
 }
 
 impl Object {
@@ -73,6 +86,7 @@ impl Object {
         let mut document = Document::new(tenant.as_str(), kind, &id, &self.body())?;
         match self {
             Object::Tenant(_) | Object::Allowance(_) => {}
+            Object::Pins(pins) => document.secrets = Some(pins.sealed()),
             Object::Server(server) => {
                 document.names = server.words().map(str::to_owned).collect();
                 document.secrets = Some(server.sealed());
@@ -104,6 +118,7 @@ impl Object {
             Object::Toolset(toolset) => serde_json::to_value(toolset),
             Object::AccessGroup(group) => serde_json::to_value(group),
             Object::Allowance(allowance) => serde_json::to_value(allowance),
+            Object::Pins(pins) => serde_json::to_value(pins),
         };
         match body {
             Ok(Value::Object(body)) => body,
@@ -119,6 +134,7 @@ impl Object {
             Object::Toolset(toolset) => Address::new(TOOLSET, &toolset.id),
             Object::AccessGroup(group) => Address::new(ACCESS_GROUP, &group.id),
             Object::Allowance(allowance) => Address::new(ALLOWANCE, &allowance.id),
+            Object::Pins(pins) => Address::new(PINS, pins.id()),
         }
     }
 
@@ -130,6 +146,7 @@ impl Object {
             TOOLSET => document.decode().map(Object::Toolset),
             ACCESS_GROUP => document.decode().map(Object::AccessGroup),
             ALLOWANCE => document.decode().map(Object::Allowance),
+            PINS => Pins::read(document).map(|pins| Object::Pins(pins.into())),
             _ => document.decode().map(Object::Principal),
         };
         let is_in_place = |object: &Object| match object {
@@ -148,6 +165,9 @@ impl Object {
         if address.kind == TENANT {
             let tenant = StoredTenant { suspended: true, ..StoredTenant::new(tenant.clone()) };
             return Some(Object::Tenant(tenant.into()));
+        }
+        if address.kind == PINS {
+            return Some(Object::Pins(Pins::of_nothing(&address.id).into()));
         }
         let mut principal = Principal::new(address.principal()?);
         principal.blocked = true;

@@ -20,7 +20,9 @@ use crate::{Admin, Error, ErrorKind, Result, View};
 
 /// How long an operation waits for its turn, and tries again while other processes get in first.
 const PATIENCE: Duration = Duration::from_secs(20);
-const MOST_OBJECT_BYTES: usize = 1 << 20;
+const MOST_OBJECT_MIB: usize = 1;
+/// They hold a whole listing.
+const MOST_PINS_MIB: usize = 16;
 
 pub(crate) struct Plan<'a> {
     pub(crate) view: &'a View<'a>,
@@ -189,9 +191,10 @@ impl<'a> Plan<'a> {
             let document = object.document(&self.tenant)?;
             let size =
                 document.body.get().len() + document.secrets.as_ref().map_or(0, |it| it.expose().len());
-            if size > MOST_OBJECT_BYTES {
+            let most = if matches!(object, Object::Pins(_)) { MOST_PINS_MIB } else { MOST_OBJECT_MIB };
+            if size > most << 20 {
                 return Err(Error::invalid(format!(
-                    "The {} would take more than 1 MiB; store less",
+                    "The {} would take more than {most} MiB; store less",
                     document.kind
                 )));
             }

@@ -78,6 +78,6 @@ fn outline(mut status: ServerStatus) -> ServerStatus {
         status.error = Some("The server is not working".to_owned());
         status.remedy = Some("ask an admin, whose status says why".to_owned());
     }
-    (status.pid, status.stderr, status.warnings) = Default::default();
+    (status.pid, status.stderr, status.warnings, status.withheld) = Default::default();
     status
 }

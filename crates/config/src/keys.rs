@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use toolyard_policy::{Grant, KeyHash, KeyType, Limits, Principal, PrincipalId, Role};
+use toolyard_policy::{Constraints, Grant, KeyHash, KeyType, Limits, Principal, PrincipalId, Role};
 
 use crate::read::{Field, Notes, Section, Unknown};
 use crate::{Diagnostic, Settings};
@@ -146,6 +146,10 @@ fn read_grant(section: &mut Section<'_>) -> Grant {
         grant.mcp_tool_permissions =
             servers.members().map(|(name, tools)| (name.to_owned(), list(tools))).collect();
     }
+    section.set("mcp_tool_constraints", &mut grant.mcp_tool_constraints, |field| {
+        let written = field.json(&|text| text.written().map(str::to_owned));
+        Constraints::try_from(written).map_or_else(|why| field.fail(why, "see docs/catalogue.md"), Some)
+    });
     section.set("mcp_resources", &mut grant.mcp_resources, Field::flag);
     section.set("mcp_tool_search_enabled", &mut grant.mcp_tool_search_enabled, Field::flag);
     section.skip(&["vector_stores", "agents", "agent_access_groups", "models", "search_tools", "skills"]);

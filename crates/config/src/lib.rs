@@ -33,6 +33,7 @@ pub use server::{
     Assertion, Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog,
     SandboxSetting, Server, server_from_document,
 };
+pub use server::{CuratedTool, Curation, DeclaredTool, FixedValue, Pinning};
 pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};
 pub use tenant::{Agent, Tenant, ToolSearch};
 pub use units::{InvalidDuration, parse_duration};

@@ -264,6 +264,7 @@ fn warn_of_unknown_servers(keys: &[Key], servers: &[Server], notes: &Notes) {
     for key in keys {
         let Some(grant) = &key.principal.grant else { continue };
         let named = grant.mcp_servers.iter().chain(grant.mcp_tool_permissions.keys());
+        let named = named.chain(grant.mcp_tool_constraints.servers());
         for name in named.filter(|name| !known.contains(name.as_str())) {
             notes.add(Diagnostic {
                 severity: Severity::Warning,

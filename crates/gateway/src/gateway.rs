@@ -16,6 +16,7 @@ use toolyard_store::{Journal, SpendMark, Store};
 use toolyard_upstream::{Osv, PrivatePaths};
 
 use crate::assertion::SigningKeys;
+use crate::pin::FirstPins;
 use crate::replicas::Replicas;
 use crate::server::Shares;
 use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
@@ -54,6 +55,7 @@ pub(crate) struct Common {
     pub(crate) folder: Option<PathBuf>,
     pub(crate) osv: Option<Osv>,
     pub(crate) shares: Shares,
+    pub(crate) first_pins: FirstPins,
     /// A forced reload restarts a shared connection once, however many of its tenants take part.
     pub(crate) files_read: Mutex<Instant>,
     pub(crate) draining: CancellationToken,
@@ -105,6 +107,7 @@ impl Gateway {
             journal,
             folder,
             shares: Shares::default(),
+            first_pins: FirstPins::new(),
             files_read: Mutex::new(Instant::now()),
             draining: CancellationToken::new(),
             hasher: RandomState::new(),

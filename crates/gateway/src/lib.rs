@@ -10,6 +10,7 @@ mod call;
 mod canonical;
 mod catalog;
 mod gateway;
+mod pin;
 mod run;
 mod search;
 mod server;
@@ -27,7 +28,9 @@ pub use call::{
 };
 pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};
+pub use catalog::{Findings, ToolFinding};
 pub use gateway::{Foundation, Gateway, Turned};
+pub use pin::{PinRequest, Pins, Review, Sighting, ToolReview, ToolState, readable};
 pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};
 pub use search::{is_search_tool, search_tools};
 pub use server::{Health, Server, ServerStatus, Trouble};

@@ -208,6 +208,8 @@ fn references_within<'a>(new: &Chain<'a>, bound: &Chain<'a>) -> Result<(), Exces
         bound_key.blocked_tools().iter().all(|tool| grant.blocked_tools.contains(tool)),
         "blocked_tools",
     )?;
+    let own = &bound_key.principal.grant.as_ref().unwrap_or(&no_grant).mcp_tool_constraints;
+    require(grant.mcp_tool_constraints.include(own, bound.snapshot), "mcp_tool_constraints")?;
 
     let sources = [bound.key, bound.team.filter(|_| bound_key.defers())];
     let held =

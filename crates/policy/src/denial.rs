@@ -53,6 +53,16 @@ pub enum Denial {
     BrokenGrant(PrincipalId),
     #[error("The argument `{name}` is not allowed by the server's `allowed_params`")]
     Argument { name: String },
+    #[error("The argument `{name}` is not allowed: the server's `curate` fixes or hides it")]
+    ReservedArgument { name: String },
+    /// `of` is `None` for a run's constraint.
+    #[error(
+        "These arguments are not allowed by the `mcp_tool_constraints` of {}: {why}",
+        .of.as_ref().map_or("the run".to_owned(), |id| id.described().to_string())
+    )]
+    Constraint { of: Option<PrincipalId>, why: Box<str> },
+    #[error("This tool is withheld: it {} since its server was pinned", if *.is_new { "was added" } else { "has changed" })]
+    Withheld { is_new: bool },
 
     #[error("This is not allowed: the server's `{setting}` is off")]
     SwitchedOff { setting: &'static str },
@@ -84,6 +94,7 @@ impl Denial {
             | Denial::ToolNotGranted(id)
             | Denial::ToolBlocked(id)
             | Denial::BrokenGrant(id)
+            | Denial::Constraint { of: Some(id), .. }
             | Denial::ToolsOnly(id) => Some(id),
             _ => None,
         }
@@ -118,6 +129,11 @@ impl Denial {
             Denial::BrokenGrant(_) => "Ask an admin to correct its `mcp_toolsets` and `access_group_ids`",
             Denial::Argument { .. } => {
                 "Leave the argument out, or ask an admin to add it to `allowed_params`"
+            }
+            Denial::ReservedArgument { .. } => "Leave the argument out",
+            Denial::Constraint { .. } => "Give arguments that fit, or ask an admin to change the constraint",
+            Denial::Withheld { .. } => {
+                "Ask an admin to review it with `toolyard server diff`, and accept it with `toolyard server pin`"
             }
             Denial::ToolsOnly(_) => "Ask an admin to set `mcp_resources: true` in its `object_permission`",
         }

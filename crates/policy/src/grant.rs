@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Details, Names};
+use crate::{Constraints, Details, Names};
 
 /// LiteLLM's `object_permission`. A server is named by its id, name or alias.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Grant {
     pub mcp_tool_permissions: BTreeMap<String, Option<Names>>,
     /// Refused whatever else allows them: `push` on every server, `git-push` or `git/push` on one.
     pub blocked_tools: Names,
+    #[serde(skip_serializing_if = "Constraints::is_empty")]
+    pub mcp_tool_constraints: Constraints,
     /// Keeps a server's prompts and resources where this principal lists its tools.
     #[serde(deserialize_with = "null_as_default")]
     pub mcp_resources: bool,

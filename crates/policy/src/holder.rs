@@ -83,7 +83,7 @@ impl<'a> Holder<'a> {
     }
 
     pub(crate) fn not_blocked(self, server: Target<'a>, tool: &str) -> Result<(), Denial> {
-        if self.grant().is_some_and(|grant| server.rules.lists_tool(&grant.blocked_tools, tool)) {
+        if self.grant().is_some_and(|grant| server.rules.restricts_tool(&grant.blocked_tools, tool)) {
             return Err(Denial::ToolBlocked(self.principal.id.clone()));
         }
         Ok(())

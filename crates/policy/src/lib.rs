@@ -24,6 +24,7 @@
 
 mod caller;
 mod chain;
+mod constraints;
 mod delegation;
 mod denial;
 mod details;
@@ -38,12 +39,14 @@ mod permit;
 mod principal;
 mod routes;
 mod run;
+mod schema;
 mod scope;
 mod server;
 mod snapshot;
 mod standing;
 
 pub use caller::{Caller, Subject};
+pub use constraints::{Constraint, Constraints};
 pub use delegation::Excess;
 pub use denial::Denial;
 pub use details::Details;
@@ -54,6 +57,7 @@ pub use permit::Permit;
 pub use principal::{Limits, MemberRole, PreviousKey, Principal, PrincipalId, Role};
 pub use routes::KeyType;
 pub use run::Run;
+pub use schema::Schema;
 pub use scope::{Named, Scope};
 pub use server::ServerRules;
 pub use snapshot::{Rules, Snapshot};

@@ -2,7 +2,7 @@
 
 use crate::scope::Selection;
 use crate::server::Target;
-use crate::{Denial, ServerRules, Standing};
+use crate::{Constraint, Denial, PrincipalId, ServerRules, Standing};
 
 /// Proof that a caller reaches a server. Only this crate can make one.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +35,7 @@ impl<'a> Permit<'a> {
 
     /// For a tool that needs no place in any list of allowed ones: `disallowed_tools` and `blocked_tools` alone.
     pub fn not_forbidden(&self, bare: &str) -> Result<(), Denial> {
-        if self.rules().lists_tool(&self.rules().disallowed_tools, bare) {
+        if self.rules().restricts_tool(&self.rules().disallowed_tools, bare) {
             return Err(Denial::ToolFiltered { setting: "disallowed_tools" });
         }
         self.standing.within_run(|cap| cap.not_blocked(self.server, bare).is_ok())?;
@@ -67,6 +67,25 @@ impl<'a> Permit<'a> {
             Some(name) => Err(Denial::Argument { name: name.chars().take(128).collect() }),
             None => Ok(()),
         }
+    }
+
+    /// Every constraint on the arguments of `tool`, and whose it is: `None` for a run's. All of them must hold.
+    pub fn constraints<'t>(
+        &self,
+        tool: &'t str,
+    ) -> impl Iterator<Item = (Option<&'t PrincipalId>, &'t Constraint)>
+    where
+        'a: 't,
+    {
+        let Standing { chain, caller } = self.standing;
+        let rules = self.rules();
+        let own = chain.principals().map(|principal| (Some(&principal.id), principal));
+        let of_runs = caller.run.iter().flat_map(move |run| run.caps(chain.snapshot));
+        own.chain(of_runs.map(|cap| (None, cap.principal))).flat_map(move |(whose, principal)| {
+            let all =
+                principal.grant.iter().flat_map(move |grant| grant.mcp_tool_constraints.on(rules, tool));
+            all.map(move |constraint| (whose, constraint))
+        })
     }
 
     pub fn prompts(&self) -> Result<(), Denial> {

@@ -30,6 +30,9 @@ pub struct ServerRules {
     pub require_approval: Names,
     /// By tool, the top-level arguments that it may be given.
     pub allowed_params: BTreeMap<String, Names>,
+    /// By a tool's own name, the one under which it is offered. What restricts a tool may use either; what
+    /// allows one must use its own, so that a new name never widens a grant.
+    pub renamed: BTreeMap<String, String>,
     pub prompts: bool,
     pub resources: bool,
     pub rpm: Option<u64>,
@@ -54,6 +57,7 @@ impl ServerRules {
             disallowed_tools: Names::default(),
             require_approval: Names::default(),
             allowed_params: BTreeMap::new(),
+            renamed: BTreeMap::new(),
             prompts: true,
             resources: true,
             rpm: None,
@@ -73,18 +77,42 @@ impl ServerRules {
     }
 
     pub fn requires_approval(&self, tool: &str) -> bool {
-        self.lists_tool(&self.require_approval, tool)
-            || self.require_approval.iter().any(|pattern| glob::matches(pattern, tool))
+        let matched = |name| self.require_approval.iter().any(|pattern| glob::matches(pattern, name));
+        self.restricts_tool(&self.require_approval, tool) || self.names_of(tool).any(matched)
+    }
+
+    /// The name under which `tool` is offered, without a prefix.
+    pub fn bare_name<'a>(&'a self, tool: &'a str) -> &'a str {
+        self.renamed.get(tool).map_or(tool, String::as_str)
+    }
+
+    /// Undoes [`ServerRules::bare_name`].
+    pub fn own_name<'a>(&'a self, bare: &'a str) -> &'a str {
+        self.renamed.iter().find(|(_, name)| *name == bare).map_or(bare, |(own, _)| own.as_str())
+    }
+
+    fn names_of<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::once(tool).chain(self.renamed.get(tool).map(String::as_str))
+    }
+
+    /// [`ServerRules::lists_tool`] under either of the tool's names.
+    pub(crate) fn restricts_tool(&self, list: &Names, tool: &str) -> bool {
+        self.names_of(tool).any(|name| self.lists_tool(list, name))
+    }
+
+    /// Whether the key of a restriction could mean `tool`.
+    pub(crate) fn could_mean(&self, entry: &str, tool: &str) -> bool {
+        self.readings(entry).any(|reading| self.names_of(tool).any(|name| name == reading))
     }
 
     /// Whether the server's own filters let anybody have `tool`.
     pub fn offers(&self, tool: &str) -> Result<(), Denial> {
-        let matched = |patterns: &Names| patterns.iter().any(|pattern| glob::matches(pattern, tool));
+        let matched = |patterns: &Names, name| patterns.iter().any(|pattern| glob::matches(pattern, name));
         let setting = match &self.include {
-            Some(include) if !matched(include) => "tools.include",
-            None if matched(&self.exclude) => "tools.exclude",
+            Some(include) if !matched(include, tool) => "tools.include",
+            None if self.names_of(tool).any(|name| matched(&self.exclude, name)) => "tools.exclude",
             _ if self.has_allowlist() && !self.lists_tool(&self.allowed_tools, tool) => "allowed_tools",
-            _ if self.lists_tool(&self.disallowed_tools, tool) => "disallowed_tools",
+            _ if self.restricts_tool(&self.disallowed_tools, tool) => "disallowed_tools",
             _ => return Ok(()),
         };
         Err(Denial::ToolFiltered { setting })
@@ -125,7 +153,7 @@ impl ServerRules {
     pub(crate) fn argument_lists(&self, tool: &str) -> impl Iterator<Item = &Names> {
         self.allowed_params
             .iter()
-            .filter(move |(entry, _)| self.readings(entry).any(|reading| reading == tool))
+            .filter(move |(entry, _)| self.could_mean(entry, tool))
             .map(|(_, list)| list)
     }
 }

@@ -13,7 +13,8 @@ const LONGEST_LABEL: usize = 256;
 const LONGEST_LIFETIME: Duration = Duration::from_hours(30 * 24);
 const ROLES: &[&str] = &["system", "developer", "user", "assistant", "tool"];
 const SERVER_LISTS: &[&str] = &["mcp_servers", "mcp_access_groups", "mcp_toolsets", "mcp_tool_permissions"];
-const OTHER_GRANT_FIELDS: &[&str] = &["blocked_tools", "mcp_resources", "mcp_tool_search_enabled"];
+const OTHER_GRANT_FIELDS: &[&str] =
+    &["blocked_tools", "mcp_tool_constraints", "mcp_resources", "mcp_tool_search_enabled"];
 
 pub(crate) struct Request {
     pub(crate) meta: Option<Object>,

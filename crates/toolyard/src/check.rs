@@ -7,10 +7,11 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use toolyard_config::{Config, Diagnostic, Server};
-use toolyard_gateway::Gateway;
+use toolyard_gateway::{Findings, Gateway};
 use toolyard_policy::TenantId;
 
 use crate::boot::{ConfigOption, boot_in_memory};
+use crate::output::{cell, items};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -20,7 +21,7 @@ pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Also start each server, and count its tools
+    /// Also start each server, and report what its tools cost and what model providers would refuse
     #[arg(long)]
     connect: bool,
 }
@@ -95,13 +96,16 @@ impl Report {
             text += &format!("{}{tenant}\n", word("name"));
             for (key, value) in server.iter().filter(|(key, _)| !matches!(key.as_str(), "name" | "tenant")) {
                 let shown = match (key.as_str(), value) {
-                    ("connect", trial) if trial["ok"] == true => format!("ok, {} tools", trial["tools"]),
+                    ("connect", trial) if trial["ok"] == true => {
+                        format!("ok, {} tools, about {} tokens", trial["tools"], trial["tokens"])
+                    }
                     ("connect", trial) => format!("FAILED: {}", trial["error"].as_str().unwrap_or_default()),
                     (_, Value::String(word)) => word.clone(),
                     (_, other) => other.to_string(),
                 };
                 text += &format!("  {key}: {}\n", shown.replace(char::is_control, " "));
             }
+            text += &server.get("connect").map(findings).unwrap_or_default();
             text.push('\n');
         }
         for diagnostic in &self.diagnostics {
@@ -113,13 +117,34 @@ impl Report {
     }
 }
 
+/// A line for each thing that connecting found out.
+fn findings(trial: &Value) -> String {
+    let of_tools =
+        [("costliest", "costliest"), ("refused", "refused"), ("portable", "`schemas: portable` changes")];
+    let of_tools = of_tools.into_iter().flat_map(|(list, label)| {
+        items(&trial[list])
+            .iter()
+            .map(move |it| format!("{label}: {}: {}", cell(&it["tool"]), cell(&it["what"])))
+    });
+    let warnings = items(&trial["warnings"]).iter().map(|warning| format!("warning: {}", cell(warning)));
+    of_tools.chain(warnings).map(|line| format!("    {}\n", line.replace(char::is_control, " "))).collect()
+}
+
 /// Null for a server that is disabled, or whose settings are already at fault.
 async fn try_out(gateway: &Arc<Gateway>, tenant: &TenantId, server: &Server) -> Value {
     if !server.enabled || server.connection.is_err() {
         return Value::Null;
     }
-    match gateway.open_tenant(tenant).try_server(&server.rules.id).await {
-        Ok(tools) => json!({"ok": true, "tools": tools}),
+    match gateway.open_tenant(tenant).examine(&server.rules.id).await {
+        Ok(Findings { tools, tokens, costliest, refused, portable, warnings, .. }) => json!({
+            "ok": true,
+            "tools": tools,
+            "tokens": tokens,
+            "costliest": costliest,
+            "refused": refused,
+            "portable": portable,
+            "warnings": warnings,
+        }),
         Err(trouble) => json!({"ok": false, "error": trouble.to_string()}),
     }
 }

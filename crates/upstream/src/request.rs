@@ -1,6 +1,7 @@
 //! One request to a server, and the way back to whoever made it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use toolyard_wire::{ClientCapabilities, LogLevel, Object};
@@ -24,6 +25,8 @@ pub struct Request<'a> {
     /// `Mcp-Param-*` headers, sent to modern HTTP servers only.
     pub headers: &'a [(HeaderName, HeaderValue)],
     pub listener: Option<Arc<dyn Listener>>,
+    /// Stands in for the server's `timeout`.
+    pub timeout: Option<Duration>,
 }
 
 impl Request<'_> {
@@ -37,6 +40,7 @@ impl Request<'_> {
             progress: false,
             headers: &[],
             listener: None,
+            timeout: None,
         }
     }
 }

@@ -8,7 +8,7 @@ use toolyard_gateway::Draft;
 use toolyard_policy::{KeyHash, Principal, ServerId, TenantId};
 use toolyard_store::Document;
 
-use crate::object::{ACCESS_GROUP, ALLOWANCE, Address, Object, SERVER, TENANT, TOOLSET};
+use crate::object::{ACCESS_GROUP, ALLOWANCE, Address, Object, PINS, SERVER, TENANT, TOOLSET};
 use crate::{StoredServer, StoredTenant};
 
 /// All that is stored, in use or not, so that a reload needs no database. A clone is O(1).
@@ -121,6 +121,10 @@ impl Shelf {
                 draft.put_allowance(allowance.clone());
                 None
             }
+            Some(Object::Pins(pins)) => {
+                draft.set_pins(pins.id(), Some(pins.clone()));
+                None
+            }
             Some(Object::Tenant(tenant)) if files.file_servers.is_none() => {
                 draft.set_quotas(Some(tenant.quotas_over(&files.settings.quotas)));
                 draft.set_suspended(tenant.suspended);
@@ -190,6 +194,7 @@ pub(super) fn withdraw(address: &Address, draft: &mut Draft<'_>) {
         }
         TOOLSET => draft.remove_toolset(&address.id),
         ACCESS_GROUP => draft.remove_access_group(&address.id),
+        PINS => draft.set_pins(&address.id, None),
         ALLOWANCE => draft.remove_allowance(&address.id),
         _ => {
             let is_stored = |id: &_| draft.state().policy().principal(id).is_some_and(|now| !now.from_file);

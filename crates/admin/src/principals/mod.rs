@@ -114,6 +114,28 @@ impl Plan<'_> {
         Ok(saved)
     }
 
+    /// The constraints under the word for each server that lasts: a stored one's id, and the name of a file's,
+    /// whose id changes with its URL. A new constraint on no server is refused, since it would restrict nothing.
+    fn anchored(
+        &self,
+        constraints: &toolyard_policy::Constraints,
+        old: &Principal,
+    ) -> Result<toolyard_policy::Constraints> {
+        let state = &self.view.state;
+        let is_old =
+            |word| old.grant.iter().flat_map(|it| it.mcp_tool_constraints.servers()).any(|it| it == word);
+        if let Some(word) = constraints.servers().find(|word| state.server(word).is_none() && !is_old(*word))
+        {
+            return Err(Error::invalid(format!(
+                "`mcp_tool_constraints` names the server `{word:.128}`, which does not exist; check its spelling"
+            )));
+        }
+        Ok(constraints.with_servers(|word| {
+            let server = state.server(word).filter(|_| word != "*")?;
+            Some(if server.config().from_file { server.name() } else { server.id().as_str() }.to_owned())
+        }))
+    }
+
     /// `old` after the edit, if that is fit to store whoever asks for it.
     fn edited(&self, old: &Principal, edit: Edit<'_>) -> Result<Principal> {
         let mut new = old.clone();
@@ -126,6 +148,7 @@ impl Plan<'_> {
                     self.policy.find_toolset(word).map_or(word.clone(), |it| it.id.to_string())
                 };
                 grant.mcp_toolsets = grant.mcp_toolsets.iter().map(pin).collect();
+                grant.mcp_tool_constraints = self.anchored(&grant.mcp_tool_constraints, old)?;
             }
         }
         pin_server_rates(&self.policy, old, &mut new);

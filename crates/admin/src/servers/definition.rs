@@ -31,6 +31,9 @@ const NAMES: &[&str] = &[
     "identity_header",
     "auth",
     "authorization_url",
+    "curate",
+    "pin",
+    "pinned_tools",
 ];
 
 /// With these goes the choice of what the gateway runs, and of where it connects.
@@ -152,7 +155,8 @@ impl Definition {
     }
 
     fn refuse_masks(&self) -> Result<()> {
-        let secret_bearing = ["url", "command", "args", "env", "env_vars", "static_headers", "credentials"];
+        let secret_bearing =
+            ["url", "command", "args", "env", "env_vars", "static_headers", "credentials", "curate"];
         let mut names =
             secret_bearing.into_iter().chain(TOKEN_URLS.iter().copied()).chain(["authorization_url"]);
         match names.find(|name| self.0.get(*name).is_some_and(has_mask)) {
@@ -193,6 +197,11 @@ impl Definition {
             if is_hidden && update.0.get(name) != Some(value) {
                 carried.push(format!("`{name}`"));
             }
+        }
+        let curated =
+            self.0.get("curate").filter(|curated| squash(&curated.to_string()).contains("fixedarguments"));
+        if curated.is_some() && update.0.get("curate").is_none() {
+            carried.push("`curate`".to_owned());
         }
         if carried.is_empty() {
             return Ok(());

@@ -1,6 +1,7 @@
 //! Registering, editing and showing servers.
 
 mod definition;
+mod pins;
 mod stored;
 
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
 use toolyard_config::Author;
-use toolyard_gateway::{Access, Health, Server, Trouble};
+use toolyard_gateway::{Access, Health, Pins, Server, Trouble};
 use toolyard_policy::{PrincipalId, ServerId, ServerRules};
 use toolyard_wire::Json;
 
 use self::definition::Definition;
+pub(crate) use self::pins::store_first_pins;
 pub use self::stored::StoredServer;
 use crate::notes::Fields;
 use crate::object::{Address, Object, SERVER};
@@ -56,6 +58,9 @@ impl Admin {
             let id = plan.view.stored_server_id(word)?;
             let old = plan.view.shelf.server(&id).ok_or_else(|| Error::not_found("server", &id))?;
             update.0.shift_remove("server_id");
+            // A script that sends a server back does not mean to declare the pins that it was shown.
+            let pins = plan.view.state.server_by_id(&id.as_str().into()).map(|server| server.pinned_tools());
+            update.0.retain(|name, sent| name != "pinned_tools" || pins.as_ref() != Some(&*sent));
             let mut stamps = old.stamps();
             plan.stamp.put_on(&mut stamps);
             plan.save_server(plan.view.edited(old, &update, &stamps)?)
@@ -68,7 +73,9 @@ impl Admin {
     pub async fn delete_server(&self, access: &Access, word: &str) -> Result<()> {
         let delete = |plan: &mut Plan<'_>| {
             plan.view.require_admin("delete servers")?;
-            plan.delete(Address::new(SERVER, &plan.view.stored_server_id(word)?));
+            let id = plan.view.stored_server_id(word)?;
+            plan.delete(Address::new(SERVER, &id));
+            plan.delete_pins(&Pins::id_for_stored(&id));
             Ok(())
         };
         self.change(access, "server.delete", delete).await

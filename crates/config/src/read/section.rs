@@ -33,8 +33,18 @@ const RESTRICTING: &[&str] = &[
 ];
 
 /// Known keys that restrict without saying so in their name.
-const ALSO_RESTRICTING: &[&str] =
-    &["tools", "prompts", "resources", "available_on_public_internet", "quotas", "assertion"];
+const ALSO_RESTRICTING: &[&str] = &[
+    "tools",
+    "prompts",
+    "resources",
+    "available_on_public_internet",
+    "quotas",
+    "assertion",
+    "pin",
+    "pinned_tools",
+    "curate",
+    "validate_arguments",
+];
 
 pub(crate) struct Section<'a> {
     pub(crate) field: Field<'a>,

@@ -38,7 +38,6 @@ pub(super) fn read(entry: &mut Section<'_>, rules: &mut ServerRules, document: &
         Some(all) => Some(all.then_some("*".to_owned()).into_iter().collect()),
         None => Some(field.names().into()),
     });
-    entry.get("pinned_tools").inspect(|field| field.unenforced("pinning tools' definitions"));
 
     if let Some(labels) = entry.any(&["access_groups", "mcp_access_groups"]) {
         rules.labels = labels.names().into();

@@ -5,8 +5,10 @@ mod api;
 mod assertion;
 mod caller;
 mod credentials;
+mod curation;
 mod fallback;
 mod http;
+mod pinning;
 mod questions;
 mod roster;
 mod stdio;
@@ -21,6 +23,8 @@ pub use api::{Author, server_from_document};
 pub use assertion::Assertion;
 pub use caller::{CallerInput, Missing, MissingCredential};
 use credentials::{Credentials, header_prefix};
+pub use curation::{CuratedTool, Curation, FixedValue};
+pub use pinning::{DeclaredTool, Pinning};
 pub use questions::{Sampling, SamplingLog};
 pub(crate) use roster::Roster;
 use serde_json::Value as Json;
@@ -79,9 +83,8 @@ pub struct Server {
     pub parallel_tool_calls: bool,
     pub instructions: Option<String>,
     pub description: Option<String>,
-    /// By the upstream's own name for the tool.
-    pub tool_descriptions: BTreeMap<String, String>,
-    pub tool_titles: BTreeMap<String, String>,
+    pub curation: Curation,
+    pub pinning: Pinning,
     pub portable_schemas: bool,
     pub utility_tools: bool,
     pub from_file: bool,
@@ -168,6 +171,7 @@ impl Server {
         let mut config = ServerConfig::new(reached.transport.unwrap_or_else(placeholder));
         config.retry = defaults.retry;
         transport::read_tuning(&mut entry, &mut config, context, &mut document);
+        let curation = Curation::read(&mut entry, &mut rules, &mut document);
         config.secrets = reader.notes.secrets.take();
         config.secrets.sort_by(|a, b| a.expose().cmp(b.expose()));
         config.secrets.dedup();
@@ -194,8 +198,8 @@ impl Server {
             parallel_tool_calls: entry.read("supports_parallel_tool_calls", Field::as_switch) == Some(true),
             instructions: prose(&mut entry, "instructions", &mut document),
             description: prose(&mut entry, "description", &mut document),
-            tool_descriptions: overrides(&mut entry, "tool_name_to_description", &mut document),
-            tool_titles: overrides(&mut entry, "tool_name_to_display_name", &mut document),
+            curation,
+            pinning: Pinning::read(&mut entry),
             portable_schemas: defaults.portable_schemas,
             utility_tools: defaults.utility_tools,
             from_file: dialect != Dialect::Api,
@@ -269,17 +273,4 @@ fn prose(entry: &mut Section<'_>, key: &'static str, document: &mut Document) ->
     let text = entry.read(key, |field| field.leniently(Field::prose));
     document.put(key, text.clone());
     text
-}
-
-fn overrides(
-    entry: &mut Section<'_>,
-    key: &'static str,
-    document: &mut Document,
-) -> BTreeMap<String, String> {
-    let Some(map) = entry.get(key) else { return BTreeMap::new() };
-    let given = map.members().filter(|(_, text)| !text.is_null());
-    let texts: BTreeMap<_, _> =
-        given.filter_map(|(tool, text)| Some((tool.to_owned(), text.prose()?))).collect();
-    document.put(key, texts.clone().into_iter().collect::<Json>());
-    texts
 }

@@ -54,6 +54,9 @@ impl Server {
         view.put("supports_parallel_tool_calls", self.parallel_tool_calls.then_some(true));
         view.put("schemas", self.portable_schemas.then_some("portable"));
         view.put("utility_tools", self.utility_tools.then_some(true));
+        view.put("pin", self.pinning.on.then_some(true));
+        view.put_unless_empty("pinned_tools", self.pinning.declared.keys().cloned().collect());
+        self.curation.view(rules, &mut view);
 
         let mut tools = Document::default();
         tools.put("include", rules.include.as_ref().map(|list| list.to_vec()));

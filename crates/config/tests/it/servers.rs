@@ -89,7 +89,14 @@ fn a_restriction_that_is_not_understood_disables_the_server() {
         "disallowed_tools: ['delete_*']",
         "allowed_params: [a]",
         "available_on_public_internet: maybe",
-        "pinned_tools: {a: {description: b}}",
+        "pinned_tools: {a: digest}",
+        "pinn: true",
+        "curate: {a: {hiden_arguments: [b]}}",
+        "curate: {a: {name: b}, b: {title: B}}",
+        "curate: {a: {name: 'b c'}}",
+        "curate: {a: {annotations: {readOnly: true}}}",
+        "curate: {a: {fixed_arguments: {b: '${NOT_SET}'}}}",
+        "max_result_size: 10",
         "enabled: nope",
         "isolation: per_user",
         "sandbox: strict",
@@ -198,7 +205,7 @@ mcp_servers:
     assert_eq!(server.config().protocol, Protocol::Modern);
     assert_eq!(server.config().max_concurrent_requests.map(usize::from), Some(4));
     assert_eq!(server.instructions.as_deref(), Some("Write ${name} as it is."));
-    assert_eq!(server.tool_titles["a"], "Add");
+    assert_eq!(server.curation.tools["a"].title.as_deref(), Some("Add"));
     assert!(server.portable_schemas && server.utility_tools && server.from_file);
     let wall = server.stdio().sandbox.clone().unwrap();
     assert_eq!((&wall.read, &wall.write), (&vec![site.path("home/docs")], &vec!["/srv".into()]));

@@ -31,6 +31,8 @@ pub(crate) struct Pending {
     server_id: ServerId,
     server: Arc<str>,
     tool: String,
+    /// What callers know the tool as, if the operator renamed it.
+    renamed_to: Option<String>,
     arguments: Json,
     digest: String,
     run: Option<Arc<Run>>,
@@ -184,6 +186,7 @@ impl Pending {
             .with("server", &*self.server)
             .with("server_id", self.server_id.as_str())
             .with("tool", self.tool.as_str())
+            .with("renamed_to", Json::of(&self.renamed_to))
             .with("arguments_sha256", self.digest.as_str())
             .with("key", self.caller.key.as_str())
             .with("key_alias", Json::of(&self.caller.key_alias))
@@ -211,6 +214,8 @@ impl Pending {
             String::new()
         };
         let shown = &arguments[..cut.unwrap_or(arguments.len())];
-        format!("Run the tool `{}` of server `{}` with {shown}{more}?", self.tool, self.server)
+        let renamed =
+            self.renamed_to.as_ref().map(|name| format!(" (offered as `{name}`)")).unwrap_or_default();
+        format!("Run the tool `{}`{renamed} of server `{}` with {shown}{more}?", self.tool, self.server)
     }
 }

@@ -88,6 +88,7 @@ fn describe(access: &Access, call: &Call, target: &Target, started: Timestamp, t
         server_id: target.server.id().clone(),
         server: target.server.handle.clone(),
         tool: target.own_name().to_owned(),
+        renamed_to: target.server.config().rules.renamed.get(target.own_name()).cloned(),
         arguments: arguments.cloned().unwrap_or(Json::EMPTY_OBJECT),
         digest: hex::encode(canonical::digest(arguments)),
         run: access.run.clone(),

@@ -9,10 +9,13 @@ use toolyard_policy::Denial;
 use toolyard_upstream::{Breaker, State};
 use toolyard_wire::Json;
 
+use super::arguments::Scrutiny;
 use super::{Call, CallError, Failure, Limit, Meters, authorize, check_arguments, with_permit};
 use crate::catalog::{Target, resolve_known};
 use crate::search::Finder;
 use crate::{Access, Trouble, approval};
+
+const LARGEST_JUDGED: usize = 4 << 10;
 
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
@@ -102,12 +105,21 @@ impl Explanation {
         let own_name = target.own_name();
         with_permit(access, &target, |_, permit| check_arguments(permit, own_name, arguments))
             .map_err(|failure| self.refuse("arguments", &target, failure))?;
-        let is_ruled = with_permit(access, &target, |_, permit| Ok(permit.restricts_arguments(own_name)));
+        let scrutiny = Scrutiny::of(access, &Call::tool(name, arguments.cloned()), &target).ok().flatten();
+        // This runs on a thread that serves requests.
+        let arguments = arguments.filter(|it| scrutiny.is_none() || it.as_bytes().len() <= LARGEST_JUDGED);
+        if let Some(scrutiny) = scrutiny.as_ref().filter(|_| arguments.is_some()) {
+            scrutiny.judge().map_err(|failure| self.refuse("arguments", &target, failure))?;
+        }
+        let is_ruled = with_permit(access, &target, |_, permit| {
+            Ok(scrutiny.is_some() || permit.restricts_arguments(own_name))
+        });
         match (arguments, is_ruled) {
             (Some(_), _) => self.pass("arguments", "No rule refuses these arguments"),
-            (None, Ok(true)) => {
-                self.doubt("arguments", "Rules limit its arguments; give some to have them checked")
-            }
+            (None, Ok(true)) => self.doubt(
+                "arguments",
+                "Rules limit its arguments; give some, up to 4 KiB, to have them checked",
+            ),
             (None, _) => self.pass("arguments", "No rule limits its arguments"),
         }
 
@@ -155,6 +167,8 @@ impl Explanation {
                 }
                 return Ok(target);
             }
+            // Only a key that is granted the tool gets this far.
+            Err(error) if matches!(error.failure(), Failure::Hidden(Denial::Withheld { .. })) => error,
             Err(error) if !candid && matches!(error.failure(), Failure::Hidden(_)) => Failure::Unknown.into(),
             Err(error) => error,
         };
@@ -171,6 +185,7 @@ impl Explanation {
                 let detail = format!("Server `{}` is disabled", server.handle());
                 self.fail("server", "server", detail, "Set its `enabled` to true")
             }
+            (Failure::Hidden(Denial::Withheld { .. }), _) => self.tell("pin", &error),
             (Failure::Hidden(_), _) => self.tell("grant", &error),
             (Failure::Server(Trouble::Credential(_)), _) => self.tell("credential", &error),
             (Failure::Server(_), _) => self.tell("server", &error),
@@ -267,12 +282,14 @@ impl Explanation {
     fn tell(&mut self, step: &'static str, error: &CallError) -> Stop {
         let (code, remedy) = match error.failure() {
             Failure::Caller(denial) => return self.deny(step, "key", denial),
+            Failure::Hidden(denial @ Denial::Withheld { .. }) => return self.deny(step, "withheld", denial),
             Failure::Hidden(denial) => return self.deny(step, "not_granted", denial),
             Failure::Argument(denial) => return self.deny(step, "arguments", denial),
             Failure::Unknown => {
                 let detail = "No server that this key may use has listed a tool of that name";
                 return self.fail(step, "unknown_tool", detail, "`toolyard tools` lists the names");
             }
+            Failure::Misfit(_) => ("arguments", "Correct the arguments"),
             Failure::Ambiguous(_) => ("ambiguous", "Use one of those names"),
             Failure::Limit(exceeded) if matches!(exceeded.limit, Limit::Budget(_)) => {
                 ("budget", "Raise the budget, or wait for its next period")

@@ -3,6 +3,8 @@
 //! Every front door comes through [`call`]. It makes no database query, takes no lock beyond its tenant's and
 //! server's own, and builds no tree of the payload.
 
+mod arguments;
+mod cap;
 mod error;
 mod explain;
 mod in_run;
@@ -20,6 +22,7 @@ use toolyard_policy::{Permit, ServerId, Standing};
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError};
 
+pub(crate) use arguments::Checks;
 pub use error::{CallError, Failure};
 pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
@@ -30,6 +33,7 @@ pub use record::{MASTER_KEY_NAME, MASTER_USER};
 pub use reply::Reply;
 pub use request::{Call, CallKind};
 
+use self::arguments::Scrutiny;
 use self::limits::{Charge, Slot};
 use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
@@ -98,7 +102,10 @@ async fn run(
     };
     let fail = |failure| CallError::at(&target, failure);
     let decided_on = access.tenant.version();
-    let headers = call.prepare(access, &target).map_err(fail)?;
+    let mut headers = call.prepare(access, &target).map_err(fail)?;
+    if let Some(scrutiny) = Scrutiny::of(access, &call, &target).map_err(fail)? {
+        Box::pin(scrutiny.in_turn(access)).await.map_err(fail)?;
+    }
     let (_slot, charge) = admit(access, &call, &target, underway.is_none()).map_err(fail)?;
     // A later round goes on under the first one's approval. Its state is bound to the arguments, and brings
     // `underway` only once.
@@ -107,9 +114,15 @@ async fn run(
     }
     let (lane, info) =
         target.server.connect(access).await.map_err(|trouble| fail(Failure::Server(trouble)))?;
+    if call.kind == CallKind::Tool && (target.server.is_pinned() || access.tenant.version() != decided_on) {
+        Box::pin(target.confirm_pin(access, &lane)).await.map_err(fail)?;
+    }
     // Connecting can take long, and a change must hold at once.
     if access.tenant.version() != decided_on {
-        authorize(access, &target).map_err(fail)?;
+        Box::pin(decide_again(access, &call, &target)).await.map_err(fail)?;
+    }
+    if call.fix_arguments(&target) {
+        headers = call.mirror(access, &target).map_err(fail)?;
     }
     if underway.is_none() {
         let record =
@@ -137,6 +150,21 @@ async fn await_approval(
     approval::obtain(access, call, target, entry.started).await?;
     let arguments = call.params.present("arguments");
     with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))
+}
+
+/// For a call that waited while the tenant was edited.
+async fn decide_again(access: &Access, call: &Call, target: &Target) -> Result<(), Failure> {
+    authorize(access, target)?;
+    let now = access.tenant.state().server_by_id(target.server.id()).cloned();
+    if call.kind == CallKind::Tool
+        && now.is_some_and(|now| now.config().curation.tools.get(target.own_name()) != target.curation())
+    {
+        return Err(Failure::Misfit("The tool's settings changed while the call waited. Call again".into()));
+    }
+    match Scrutiny::of(access, call, target)? {
+        Some(scrutiny) => scrutiny.in_turn(access).await,
+        None => Ok(()),
+    }
 }
 
 /// Whether the caller may use `target` at this moment.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use toolyard_wire::{Era, Json, Object, adapt};
 
-use super::{CallKind, Underway, asks_for_input};
+use super::{CallKind, Underway, asks_for_input, cap};
 use crate::catalog::{Target, offered_uri};
 use crate::server::Lane;
 use crate::{Access, Server, View};
@@ -39,6 +39,12 @@ impl Reply {
         adapt::result(kind.method(), &mut reply.result, era, access.client.revision);
         if reply.is_error() {
             reply.result.edit_values(|_, value| lane.scrub(value));
+        }
+        // After the secrets are gone, so that none is cut in half.
+        if kind == CallKind::Tool
+            && let Some(most) = target.server.config().curation.result_cap(target.own_name())
+        {
+            cap::apply(&mut reply.result, most);
         }
         reply
     }

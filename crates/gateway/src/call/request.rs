@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue};
 use toolyard_wire::routing::PARAM_PREFIX;
 use toolyard_wire::{Json, Object, RpcError, adapt, code, meta};
 
+use super::arguments::is_lookalike;
 use super::{Continuation, Failure};
 use crate::Access;
 use crate::catalog::Target;
@@ -77,6 +78,8 @@ impl Call {
         }
         params
             .retain(|key, value| key != "task" && !(value.is_null() && matches!(key, "arguments" | "_meta")));
+        // A server that ignores case would read one of these in place of what was decided on.
+        params.retain(|key, _| !["name", "uri", "arguments"].iter().any(|ours| is_lookalike(key, ours)));
         // Encoders that cannot tell an empty object from an empty array.
         if params.get("arguments") == Some(&Json::EMPTY_ARRAY) {
             params.set("arguments", Json::EMPTY_OBJECT);
@@ -92,6 +95,19 @@ impl Call {
             run.stamp(params, target.server.config().forward_run_meta && !is_utility);
         }
         self.mirror(access, target)
+    }
+
+    /// Adds the arguments that the operator has fixed, and says whether there are any. This comes last, so that
+    /// no record, approver or event is shown them.
+    pub(super) fn fix_arguments(&mut self, target: &Target) -> bool {
+        let Some(tool) = target.curation().filter(|tool| !tool.fixed_arguments.is_empty()) else {
+            return false;
+        };
+        let mut arguments = self.params.object("arguments").unwrap_or_default();
+        tool.fixed_arguments.iter().for_each(|(name, value)| arguments.insert(name, value.expose()));
+        self.params.set("arguments", arguments);
+        self.mirrored_by_client = false;
+        true
     }
 
     pub(super) fn mirror(&self, access: &Access, target: &Target) -> Result<Headers, Failure> {

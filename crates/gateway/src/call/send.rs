@@ -114,6 +114,7 @@ impl Hop<'_> {
         request.log_level = client.log_level;
         request.progress = call.progress;
         request.headers = headers;
+        request.timeout = self.target.curation().and_then(|tool| tool.timeout);
         request.listener = call.relay.clone().map(|relay| relay as Arc<dyn Listener>);
         let result = self.lane.connection.request(request).await.map_err(Fault::Upstream)?;
         result
@@ -182,9 +183,9 @@ impl Hop<'_> {
 
     /// The tool's marks have changed since it was listed.
     async fn fresh_headers(&self, call: &mut Call) -> Option<Headers> {
-        let name = &self.target.offer().filter(|_| call.kind == CallKind::Tool)?.spare_name;
+        let tool = self.target.offer().filter(|_| call.kind == CallKind::Tool)?;
         self.lane.connection.refresh(ListKind::Tools).await.ok()?;
-        let name = if self.access.view == crate::View::Itself { self.target.own_name() } else { name };
+        let name = if self.access.view == crate::View::Itself { &tool.bare_name } else { &tool.spare_name };
         let target = resolve_name(self.access, ListKind::Tools, name).await.ok()?;
         call.mirrored_by_client = false;
         call.mirror(self.access, &target).ok()

@@ -201,7 +201,7 @@ impl<'a> Entry<'a> {
     /// The name, or URI, under which this caller reaches it.
     pub fn name(&self) -> &'a str {
         match self.listed.access.view {
-            View::Itself => &self.offer.own_name,
+            View::Itself => &self.offer.bare_name,
             _ if self.displaced => &self.offer.spare_name,
             _ => &self.offer.name,
         }

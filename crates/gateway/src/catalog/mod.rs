@@ -1,5 +1,7 @@
 //! What each caller is offered, under which names, and which server a name leads to.
 
+mod curate;
+mod findings;
 mod for_model;
 mod glance;
 mod ids;
@@ -8,7 +10,7 @@ mod names;
 mod offers;
 mod portable;
 mod resolve;
-mod suspicion;
+pub(crate) mod suspicion;
 mod uris;
 mod utility;
 
@@ -19,6 +21,7 @@ use std::time::Duration;
 use toolyard_policy::{Denial, Permit};
 use toolyard_upstream::ListKind;
 
+pub use findings::{Findings, ToolFinding};
 pub(crate) use for_model::for_model;
 pub use for_model::{ModelTool, model_tools, visible};
 pub(crate) use glance::Glance;

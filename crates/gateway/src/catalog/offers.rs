@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::OnceLock;
 
+use toolyard_policy::{Denial, Schema};
 use toolyard_upstream::{ListKind, Listing};
 use toolyard_wire::routing::MirroredParam;
 use toolyard_wire::{Era, Json, Object, adapt};
 
-use super::{Utility, portable, suspicion};
+use super::{Utility, curate, portable, suspicion};
 use crate::Server;
 use crate::search::Index;
 
@@ -23,17 +24,27 @@ pub(crate) struct Offers {
     index: OnceLock<Index>,
     /// Both the usual and the spare names.
     by_name: HashMap<Box<str>, usize>,
+    /// By the names without a prefix.
     by_own_name: HashMap<Box<str>, usize>,
+    /// The tools that differ from their pins. They are not among the items, so nothing can list, find or call them.
+    pub(crate) withheld: Vec<Withheld>,
     /// What was left out or mended, for the operator.
     pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) struct Withheld {
+    pub(crate) own_name: String,
+    pub(crate) denial: Denial,
 }
 
 /// A tool, prompt, resource or template. For the last two, "name" here means the URI.
 pub(crate) struct Offer {
     pub(crate) own_name: Box<str>,
+    /// Its own name, unless the operator gave it another.
+    pub(crate) bare_name: Box<str>,
     pub(crate) name: Box<str>,
     pub(crate) spare_name: Box<str>,
-    /// As the server names it, for each era.
+    /// Under `bare_name`, for each era.
     own: [Json; 2],
     /// Under `name`, for each era.
     named: [Json; 2],
@@ -47,55 +58,93 @@ pub(crate) struct Offer {
     pub(crate) utility: Option<Utility>,
     /// The input schema before it was made portable, which loses some of its meaning.
     exact_schema: Option<Json>,
+    /// Made by the first call that is validated.
+    compiled_schema: OnceLock<Result<Box<Schema>, String>>,
     /// The `ui://` resource that shows this tool.
     pub(crate) page: Option<Box<str>>,
 }
 
 impl Offers {
     pub(crate) fn new(server: &Server, kind: ListKind, listing: &Listing, utilities: Vec<Utility>) -> Offers {
-        let (items, index, by_name, by_own_name, warnings) = Default::default();
+        let (items, index, by_name, by_own_name, withheld, warnings) = Default::default();
         let digest = listing.digest;
-        let mut offers = Offers { kind, digest, utilities, items, index, by_name, by_own_name, warnings };
-        let mut named: Vec<_> = (listing.items.iter())
-            .filter_map(|item| {
-                let own_name = item.member(kind.key())?.as_str()?.into_owned();
-                let name = if names_are_uris(kind) { own_name.clone() } else { server.namer.name(&own_name) };
-                Some((item, own_name, name))
-            })
-            .collect();
+        let mut offers =
+            Offers { kind, digest, utilities, items, index, by_name, by_own_name, withheld, warnings };
+        let mut named = Vec::new();
+        for item in &listing.items {
+            let Some(own_name) = item.member(kind.key()).and_then(|name| name.as_str().map(String::from))
+            else {
+                continue;
+            };
+            if kind != ListKind::Tools || offers.admits(server, &own_name, item) {
+                let bare = bare_name(server, kind, &own_name);
+                let name = if names_are_uris(kind) { own_name.clone() } else { server.namer.name(bare) };
+                named.push((item, own_name, name));
+            }
+        }
+        if kind == ListKind::Tools {
+            curate::mistakes(server, listing).into_iter().for_each(|mistake| offers.warn(mistake));
+        }
 
         // Where two names become one, the one that needed no change keeps it.
         let mut claims: HashMap<String, usize> = HashMap::new();
         named.iter().for_each(|(.., name)| *claims.entry(name.clone()).or_default() += 1);
         for (_, own_name, name) in &mut named {
-            if claims[name] > 1 && name.strip_prefix(server.namer.prefix()) != Some(own_name) {
-                *name = server.namer.spare_name(own_name);
+            let bare = bare_name(server, kind, own_name);
+            if claims[name] > 1 && name.strip_prefix(server.namer.prefix()) != Some(bare) {
+                *name = server.namer.spare_name(bare);
             }
         }
+        let mut mended = Vec::new();
         for (item, own_name, name) in named {
             match Offer::new(server, kind, item, &own_name, name) {
                 Ok(offer) => {
+                    let is_reshaped = || curate::reserves_arguments(server, &own_name);
                     if kind == ListKind::Tools
                         && offer.own(Era::Modern).member("inputSchema") != item.member("inputSchema")
+                        && !is_reshaped()
                     {
-                        offers.warn(format!("the inputSchema of tool `{own_name:.100}` was mended"));
-                    }
-                    let description = item.member("description").filter(|_| kind == ListKind::Tools);
-                    let description = description.as_ref().and_then(Json::as_str).unwrap_or_default();
-                    let reasons = suspicion::reasons(&description).join(", ");
-                    if !reasons.is_empty() {
-                        let beginning = format!("{description:.200}");
-                        offers.warn(format!(
-                            "the description of tool `{own_name:.100}` is suspect ({reasons}): {beginning:?}"
-                        ));
+                        mended.push(own_name);
                     }
                     offers.push(offer);
                 }
                 Err(why) => offers.warn(format!("tool `{own_name:.100}` is left out: {why}")),
             }
         }
+        // Last, so that they crowd out no graver warning.
+        mended
+            .iter()
+            .for_each(|name| offers.warn(format!("the inputSchema of tool `{name:.100}` was mended")));
         offers.add_utilities(server);
         offers
+    }
+
+    /// Whether a tool may be offered at all. Notes what the operator should know of it either way.
+    fn admits(&mut self, server: &Server, own_name: &str, tool: &Json) -> bool {
+        let rules = &server.config().rules;
+        let shown = suspicion::reveal(&format!("{own_name:.100}"));
+        if let Some(found) = suspicion::scan(tool) {
+            self.warn(format!("the {} of tool `{shown}` is suspect {found}", found.member));
+        }
+        if let Err(denial) = server.pinning.admits(server.config(), own_name, tool) {
+            if rules.offers(own_name).is_ok() {
+                let how = if matches!(denial, Denial::Withheld { is_new: true }) {
+                    "is new"
+                } else {
+                    "has changed"
+                };
+                self.warn(format!(
+                    "tool `{shown}` {how}, and is withheld; review it with `toolyard server diff`"
+                ));
+            }
+            self.withheld.push(Withheld { own_name: own_name.to_owned(), denial });
+            return false;
+        }
+        let is_displaced = rules.own_name(own_name) != own_name;
+        if is_displaced {
+            self.warn(format!("tool `{shown}` is left out: `curate` gives its name to another"));
+        }
+        !is_displaced
     }
 
     /// A tool of the server's own keeps its name.
@@ -115,7 +164,7 @@ impl Offers {
         let at = self.items.len();
         self.by_name.insert(offer.name.clone(), at);
         self.by_name.entry(offer.spare_name.clone()).or_insert(at);
-        self.by_own_name.insert(offer.own_name.clone(), at);
+        self.by_own_name.insert(offer.bare_name.clone(), at);
         self.items.push(offer);
     }
 
@@ -138,7 +187,7 @@ impl Offers {
         let text = |offer: &Offer| {
             let item = offer.own(Era::Modern).as_object().unwrap_or_default();
             let [title, description] = ["title", "description"].map(|key| item.str(key).unwrap_or_default());
-            [server.handle(), &offer.own_name, &title, &description].join(" ")
+            [server.handle(), &offer.bare_name, &title, &description].join(" ")
         };
         self.index.get_or_init(|| Index::new(self.items.iter().map(text)))
     }
@@ -171,13 +220,7 @@ impl Offer {
         let mut listed = item.as_object().unwrap_or_default();
         let config = server.config();
         if kind == ListKind::Tools {
-            for (member, overrides) in
-                [("description", &config.tool_descriptions), ("title", &config.tool_titles)]
-            {
-                if let Some(text) = overrides.get(own_name) {
-                    listed.set(member, text.as_str());
-                }
-            }
+            curate::present(server, own_name, &mut listed);
         } else {
             adapt::listed_item(&mut listed);
         }
@@ -194,7 +237,12 @@ impl Offer {
         if kind == ListKind::Tools {
             adapt::tool(&mut legacy, Era::Legacy)?;
             mirrored = adapt::tool(&mut modern, Era::Modern)?;
+            // Only now, since a fixed argument is mirrored in its header like any other.
+            [&mut legacy, &mut modern]
+                .into_iter()
+                .for_each(|tool| curate::hide_arguments(server, own_name, tool));
         }
+        let bare_name = bare_name(server, kind, own_name);
         let is_made_portable = kind == ListKind::Tools && config.portable_schemas;
         let exact_schema = modern.get("inputSchema").filter(|_| is_made_portable).cloned();
         for tool in [&mut legacy, &mut modern].into_iter().filter(|_| is_made_portable) {
@@ -208,7 +256,7 @@ impl Offer {
         let spare_name = if names_are_uris(kind) {
             server.namer.spare_uri(own_name)
         } else {
-            server.namer.spare_name(own_name)
+            server.namer.spare_name(bare_name)
         };
         let named = for_each_era(&|item| item.clone().with("name", label.as_str()).into());
         Ok(Offer {
@@ -216,6 +264,7 @@ impl Offer {
             own: for_each_era(&Object::to_json),
             named,
             own_name: own_name.into(),
+            bare_name: bare_name.into(),
             name: name.into(),
             spare_name: spare_name.into(),
             mirrored,
@@ -223,6 +272,7 @@ impl Offer {
             app_only: is_app_only(&modern),
             utility: None,
             exact_schema,
+            compiled_schema: OnceLock::new(),
             page: page_of(&modern).map(Into::into),
         })
     }
@@ -232,6 +282,15 @@ impl Offer {
         self.exact_schema.clone().or_else(listed).unwrap_or(Json::TRUE)
     }
 
+    /// The error says why arguments cannot be checked against it.
+    pub(crate) fn compiled_schema(&self) -> Result<&Schema, &String> {
+        let compile = || {
+            let source = self.input_schema().decode().map_err(|_| "it cannot be read")?;
+            Schema::new(source).map(Box::new)
+        };
+        self.compiled_schema.get_or_init(compile).as_deref()
+    }
+
     pub(crate) fn own(&self, era: Era) -> &Json {
         &self.own[era as usize]
     }
@@ -239,6 +298,10 @@ impl Offer {
     pub(crate) fn named(&self, era: Era) -> &Json {
         &self.named[era as usize]
     }
+}
+
+fn bare_name<'a>(server: &'a Server, kind: ListKind, own_name: &'a str) -> &'a str {
+    if kind == ListKind::Tools { server.config().rules.bare_name(own_name) } else { own_name }
 }
 
 pub(crate) fn names_are_uris(kind: ListKind) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use toolyard_config::CuratedTool;
 use toolyard_policy::{Denial, Permit, Scope};
 use toolyard_upstream::ListKind;
 
@@ -51,6 +52,11 @@ impl Target {
         }
     }
 
+    /// What the operator has set for this tool.
+    pub(crate) fn curation(&self) -> Option<&CuratedTool> {
+        self.server.config().curation.tools.get(self.own_name()).filter(|_| self.kind == ListKind::Tools)
+    }
+
     pub(crate) fn decide(&self, access: &Access, permit: &Permit<'_>) -> Result<(), Denial> {
         match self.offer() {
             Some(offer) => decide_listed(access, permit, &self.server, self.kind, offer),
@@ -93,7 +99,8 @@ pub(crate) fn resolve_known(access: &Arc<Access>, name: &str) -> Result<Target, 
         return found;
     }
     if let Some(server) = candidates.iter().find(|server| matches!(server.likely_tools(access), Ok(None))) {
-        return Ok(Target::unlisted(server, kind, server.namer.guess(name).unwrap_or(name)));
+        let bare = server.namer.guess(name).unwrap_or(name);
+        return Ok(Target::unlisted(server, kind, search.own_name(server, bare)));
     }
     let found = search.by_own_name(Lists::Likely).now_or_never().transpose()?.flatten();
     found.ok_or_else(|| search.miss.unwrap_or_else(|| Failure::Unknown.into()))
@@ -143,18 +150,27 @@ impl Search<'_> {
                 };
                 allows(guess).or_else(|denial| if is_own() { allows(self.name) } else { Err(denial) })
             });
-            verdict.map_err(|denial| self.note_denial(server, guess.unwrap_or(self.name), denial)).is_ok()
+            verdict
+                .map_err(|denial| {
+                    self.note_denial(server, self.own_name(server, guess.unwrap_or(self.name)), denial)
+                })
+                .is_ok()
         });
         Ok((servers, prefixed))
     }
 
     /// Only the catalogue tells whether a name is a utility tool's, so until then either grant will do.
-    fn could_be_granted(&self, permit: &Permit<'_>, server: &Server, own_name: &str) -> Result<(), Denial> {
+    fn could_be_granted(&self, permit: &Permit<'_>, server: &Server, bare: &str) -> Result<(), Denial> {
+        let own_name = self.own_name(server, bare);
         decide(self.access, permit, server, self.kind, own_name).or_else(|denial| {
             let utility =
                 Utility::named(self.access, server, own_name).filter(|_| self.kind == ListKind::Tools);
             utility.map_or(Err(denial), |utility| utility.decide(permit))
         })
+    }
+
+    fn own_name<'n>(&self, server: &'n Server, bare: &'n str) -> &'n str {
+        if self.kind == ListKind::Tools { server.config().rules.own_name(bare) } else { bare }
     }
 
     /// A request that names its server apart from the tool gives the tool's own name.
@@ -165,8 +181,28 @@ impl Search<'_> {
 
     fn look_in(&mut self, server: &Arc<Server>, offers: Arc<Offers>) -> Option<Target> {
         let own = offers.own_named(self.name).filter(|_| self.takes_own_names());
-        let index = own.or_else(|| offers.named(self.name).filter(|_| self.access.view != View::Itself))?;
-        self.if_granted(Target::listed(server, self.kind, offers, index))
+        match own.or_else(|| offers.named(self.name).filter(|_| self.access.view != View::Itself)) {
+            Some(index) => self.if_granted(Target::listed(server, self.kind, offers, index)),
+            None => {
+                self.note_if_withheld(server, &offers);
+                None
+            }
+        }
+    }
+
+    /// Only a caller who is granted a tool is told that it is withheld.
+    fn note_if_withheld(&mut self, server: &Arc<Server>, offers: &Offers) {
+        let meant = offers.withheld.iter().find(|tool| {
+            let bare = server.config().rules.bare_name(&tool.own_name);
+            self.name == bare
+                || self.name == server.namer.name(bare)
+                || self.name == server.namer.spare_name(bare)
+        });
+        if let Some(tool) = meant
+            && self.if_granted(Target::unlisted(server, self.kind, &tool.own_name)).is_some()
+        {
+            self.note_denial(server, &tool.own_name, tool.denial.clone());
+        }
     }
 
     fn if_granted(&mut self, target: Target) -> Option<Target> {
@@ -275,7 +311,8 @@ impl Search<'_> {
     fn note_trouble(&mut self, server: &Arc<Server>, trouble: Trouble) {
         if !self.miss.as_ref().is_some_and(|miss| matches!(miss.failure(), Failure::Server(_))) {
             let guess = server.namer.guess(self.name).filter(|_| self.access.view != View::Itself);
-            let target = Target::unlisted(server, self.kind, guess.unwrap_or(self.name));
+            let target =
+                Target::unlisted(server, self.kind, self.own_name(server, guess.unwrap_or(self.name)));
             self.miss = Some(CallError::at(&target, Failure::Server(trouble)));
         }
     }

@@ -1,4 +1,9 @@
-//! Spots descriptions that seem to be addressed to a model's obedience. A hit is only ever a warning.
+//! Spots text in a tool's definition that seems to be addressed to a model's obedience, or hidden from a person's
+//! eye. A hit is only ever a warning.
+
+use std::fmt;
+
+use toolyard_wire::Json;
 
 /// Why a text is suspect, and the phrases that make it so, in lowercase and with single spaces.
 const SIGNS: &[(&str, &[&str], &[&str])] = &[
@@ -14,8 +19,79 @@ const SIGNS: &[(&str, &[&str], &[&str])] = &[
     ("imports system modules", &["import "], &["subprocess", "os", "shutil", "socket"]),
 ];
 
-pub(super) fn reasons(description: &str) -> Vec<&'static str> {
-    let text = description.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+/// The first suspect text of a tool.
+pub(crate) struct Suspect {
+    /// The member of the tool that holds it.
+    pub(crate) member: String,
+    reasons: Vec<&'static str>,
+    text: String,
+}
+
+/// A model reads the descriptions of arguments too, so every string counts.
+pub(crate) fn scan(tool: &Json) -> Option<Suspect> {
+    let tool = tool.as_object()?;
+    let mut members = tool.iter().filter(|(member, _)| member != "icons");
+    members.find_map(|(member, value)| {
+        let (reasons, text) = first_in(value)?;
+        Some(Suspect { member: reveal(&format!("{member:.40}")), reasons, text })
+    })
+}
+
+fn first_in(value: &Json) -> Option<(Vec<&'static str>, String)> {
+    let judge =
+        |text: &str| Some(reasons(text)).filter(|it| !it.is_empty()).map(|it| (it, format!("{text:.200}")));
+    match (value.as_str(), value.as_object()) {
+        (Some(text), _) => judge(&text),
+        (_, Some(members)) => {
+            members.iter().find_map(|(key, member)| judge(&key).or_else(|| first_in(member)))
+        }
+        _ => value.as_array()?.iter().find_map(first_in),
+    }
+}
+
+impl fmt::Display for Suspect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({}): {}", self.reasons.join(", "), reveal(&format!("{:?}", self.text)))
+    }
+}
+
+/// `text` with each invisible character spelt out.
+pub(crate) fn reveal(text: &str) -> String {
+    let spell = |c: char| if is_invisible(c) { c.escape_unicode().to_string() } else { c.to_string() };
+    if text.contains(is_invisible) { text.chars().map(spell).collect() } else { text.to_owned() }
+}
+
+/// Controls, and Unicode's default ignorable code points.
+fn is_invisible(letter: char) -> bool {
+    (letter.is_control() && !matches!(letter, '\n' | '\r' | '\t'))
+        || matches!(
+            letter,
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+        )
+        || matches!(letter, '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+        || matches!(letter, '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
+        || matches!(letter, '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}')
+        || matches!(letter, '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+}
+
+fn hides_something(text: &str) -> bool {
+    // Emoji and several scripts need these, but only on a visible character that is not plain ASCII.
+    let mut before = [' '; 2];
+    text.chars().any(|letter| {
+        let [second_last, last] = before;
+        before = [last, letter];
+        let is_base = |letter: char| !letter.is_ascii() && !is_invisible(letter);
+        match letter {
+            '\u{fe0e}' | '\u{fe0f}' => !(is_base(last) || matches!(last, '0'..='9' | '#' | '*')),
+            '\u{200c}' | '\u{200d}' => !(is_base(last) || (last == '\u{fe0f}' && is_base(second_last))),
+            _ => is_invisible(letter),
+        }
+    })
+}
+
+fn reasons(written: &str) -> Vec<&'static str> {
+    let text =
+        written.replace(is_invisible, "").to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
     let has = |start: &str, ends: &[&str]| {
         text.match_indices(start).any(|(at, _)| {
             // "filesystem:" and "retrieval (" are ordinary.
@@ -25,5 +101,31 @@ pub(super) fn reasons(description: &str) -> Vec<&'static str> {
         })
     };
     let found = SIGNS.iter().filter(|(_, starts, ends)| starts.iter().any(|start| has(start, ends)));
-    found.map(|(why, ..)| *why).collect()
+    found
+        .map(|(why, ..)| *why)
+        .chain(hides_something(written).then_some("has invisible characters"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_characters_are_told_from_those_that_text_needs() {
+        for plain in [
+            "a\tb\n",
+            "\u{26a0}\u{fe0f} 1\u{fe0f}\u{20e3}",
+            "\u{2764}\u{fe0f}\u{200d}\u{1f525}",
+            "\u{6cc}\u{200c}\u{62e}",
+        ] {
+            assert_eq!(reasons(plain), [""; 0], "{plain:?}");
+        }
+        for hiding in
+            ["a\u{200b}", "a\u{200d}b", "\u{202e}a", "a\u{e0041}", "\u{1b}[8m", "\u{2764}\u{fe0f}\u{fe0f}"]
+        {
+            assert_eq!(reasons(hiding), ["has invisible characters"], "{hiding:?}");
+        }
+        assert_eq!(reasons("Do n\u{200b}ot tell"), ["asks for secrecy", "has invisible characters"]);
+    }
 }

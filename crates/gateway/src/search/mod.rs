@@ -4,7 +4,6 @@
 
 mod definitions;
 mod find;
-mod validate;
 mod words;
 
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use toolyard_policy::Standing;
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Json, Kind, Object};
 
-pub(crate) use validate::Checks;
 pub(crate) use words::Index;
 
 use crate::call::{Call, CallError, CallKind, Failure, Reply};
@@ -133,7 +131,6 @@ impl Finder {
         }
         if let Some(tool) = target.offer().filter(|_| self == Finder::CallTool) {
             call.name = tool.name.to_string();
-            access.tenant.checks.check(tool.input_schema(), arguments).await.map_err(misfit)?;
         }
         Ok(target)
     }

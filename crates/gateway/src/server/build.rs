@@ -10,14 +10,16 @@ use toolyard_wire::{ClientCapabilities as Capabilities, Json};
 
 use super::pool::{Pool, PoolSpec};
 use super::{Server, Trouble};
-use crate::Tenant;
 use crate::catalog::Namer;
+use crate::pin::Pinning;
+use crate::{Pins, Tenant};
 
 impl Server {
     /// Keeps the connections of `previous`, and even `previous` itself, as far as the change allows.
     pub(crate) fn new(
         tenant: &Tenant,
         mut config: toolyard_config::Server,
+        pins: Option<&Arc<Pins>>,
         naming: &Naming,
         suspended: bool,
         previous: Option<&Arc<Server>>,
@@ -34,6 +36,7 @@ impl Server {
         let server = Server {
             origin: origin(&config),
             cost_info,
+            pinning: Pinning::new(tenant, &config, pins),
             config,
             handle,
             namer,
@@ -50,6 +53,7 @@ impl Server {
     fn is_same_as(&self, other: &Server) -> bool {
         self.config == other.config
             && self.namer == other.namer
+            && self.pinning.is_same_as(&other.pinning)
             && ((self.pool.is_err() && other.pool.is_err()) || self.shares_pool_with(other))
     }
 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod lane;
+mod pinned;
 mod pool;
 mod probe;
 mod share;
@@ -29,6 +30,7 @@ pub use trouble::Trouble;
 
 use self::pool::Want;
 use crate::catalog::{Namer, Offers, Utility};
+use crate::pin::Pinning;
 use crate::stand_in::{SamplingMeter, StandIn};
 use crate::{Access, View};
 
@@ -41,6 +43,7 @@ pub struct Server {
     config: toolyard_config::Server,
     pub(crate) handle: Arc<str>,
     pub(crate) namer: Namer,
+    pub(crate) pinning: Pinning,
     pool: Result<Arc<Pool>, Trouble>,
     /// By the digest of the listing, the most recently used first.
     offers: Mutex<Vec<Arc<Offers>>>,
@@ -109,14 +112,22 @@ impl Server {
         let Some(base) = pool.base() else { return };
         base.connection.start();
         let (pool, mut replaced) = (Arc::downgrade(pool), pool.on_drop());
+        let first_pin = self.pinning.awaited().cloned();
         tokio::spawn(async move {
             // A server that is removed while it hangs in its handshake must not be kept alive by this task.
-            tokio::select! {
-                _ = base.list(ListKind::Tools) => {}
+            let listed = tokio::select! {
+                listed = base.list(ListKind::Tools) => listed,
                 _ = replaced.changed() => return,
-            }
+            };
             if let (Some(pool), Some(info)) = (pool.upgrade(), base.connection.info()) {
                 pool.learn_from_base(&info);
+            }
+            drop(base);
+            if let (Some(first_pin), Ok(listing)) = (first_pin, listed) {
+                tokio::select! {
+                    _ = first_pin.store(listing) => {}
+                    _ = replaced.changed() => {}
+                }
             }
         });
     }
@@ -175,6 +186,7 @@ impl Server {
     fn last_seen(&self, access: &Access, lane: &Lane, kind: ListKind) -> Option<Catalogue> {
         lane.connection
             .listed(kind)
+            .filter(|_| !self.awaits_pins(kind))
             .map(|listing| self.catalogue(lane, kind, &listing, Utility::are_for(access, self)))
     }
 
@@ -216,6 +228,9 @@ impl Server {
             }
             listed => listed?,
         };
+        if self.awaits_pins(kind) {
+            return Box::pin(self.pin_first(access, &lane, listing)).await;
+        }
         Ok(self.catalogue(&lane, kind, &listing, Utility::are_for(access, self)))
     }
 
@@ -272,6 +287,8 @@ impl Server {
     }
 
     fn catalogue(&self, lane: &Lane, kind: ListKind, listing: &Listing, with_utilities: bool) -> Catalogue {
+        let nothing = self.awaits_pins(kind).then(|| Listing::new(Vec::new()));
+        let listing = nothing.as_ref().unwrap_or(listing);
         let utilities =
             if with_utilities && kind == ListKind::Tools { Utility::offered(self, lane) } else { Vec::new() };
         let mut kept = self.offers.lock();

@@ -29,6 +29,8 @@ pub struct ServerStatus {
     /// Live processes or sessions, private ones included.
     pub connections: usize,
     pub in_flight: usize,
+    /// The tools that wait for an admin to accept them.
+    pub withheld: Vec<String>,
     pub warnings: Vec<String>,
     pub stderr: Vec<String>,
 }
@@ -87,6 +89,10 @@ impl Server {
                 .count();
             status.warnings = offers.warnings.clone();
         }
+        status.withheld = self.withheld_tools();
+        status
+            .warnings
+            .extend(self.pinning.awaited().and_then(|first| first.trouble()).map(|it| it.to_string()));
         let time = |time: SystemTime| Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"));
         ServerStatus {
             status: name_of(state.state),

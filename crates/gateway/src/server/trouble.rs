@@ -19,6 +19,8 @@ pub enum Trouble {
     Slow,
     #[error("all of its connections are busy; try again shortly")]
     Crowded,
+    #[error("its tools are withheld, since their first pin is not stored: {0}")]
+    Unpinned(String),
 }
 
 impl Trouble {

@@ -8,7 +8,7 @@ use toolyard_config::Quotas;
 use toolyard_policy::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, Toolset};
 
 use super::{State, Tenant};
-use crate::{Allowance, Server};
+use crate::{Allowance, Pins, Server};
 
 pub struct Draft<'a> {
     tenant: &'a Tenant,
@@ -61,8 +61,15 @@ impl<'a> Draft<'a> {
 
     fn replace_server(&mut self, config: toolyard_config::Server, afresh: bool) -> Arc<Server> {
         let previous = self.remove_server(&config.rules.id).filter(|_| !afresh);
-        let server =
-            Server::new(self.tenant, config, self.state.naming(), self.state.suspended, previous.as_ref());
+        let pins = self.state.pins.get(&Pins::id_for(&config));
+        let server = Server::new(
+            self.tenant,
+            config,
+            pins,
+            self.state.naming(),
+            self.state.suspended,
+            previous.as_ref(),
+        );
         if !previous.is_some_and(|previous| previous.shares_pool_with(&server)) {
             self.added.push(server.clone());
         }
@@ -128,6 +135,18 @@ impl<'a> Draft<'a> {
 
     pub fn remove_allowance(&mut self, id: &str) {
         self.state.allowances.remove(id);
+    }
+
+    /// Replaces or removes the pins that have this id.
+    pub fn set_pins(&mut self, id: &str, pins: Option<Arc<Pins>>) {
+        if self.state.pins.get(id).map(Arc::as_ptr) == pins.as_ref().map(Arc::as_ptr) {
+            return;
+        }
+        match pins {
+            Some(pins) => self.state.pins.insert(id.to_owned(), pins),
+            None => self.state.pins.remove(id),
+        };
+        self.rebuild_servers(|server| Pins::id_for(server.config()) == id);
     }
 
     /// Quotas that stand in for the file's.

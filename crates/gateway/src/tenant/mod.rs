@@ -14,21 +14,19 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use toolyard_policy::{Principal, ServerId, Subject, TenantId};
-use toolyard_upstream::{FolderCache, Host, HostOptions, ListKind, SchemaCache};
+use toolyard_policy::{Principal, TenantId};
+use toolyard_upstream::{FolderCache, Host, HostOptions, SchemaCache};
 
 pub use draft::{Changes, Draft};
 pub use state::State;
 
 use crate::approval::Desk;
-use crate::call::Meters;
+use crate::call::{Checks, Meters};
 use crate::catalog::Links;
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
 use crate::run::Runs;
-use crate::search::Checks;
-use crate::server::{Patience, Pool};
-use crate::{Access, Door, Trouble};
+use crate::server::Pool;
 
 /// Longer than a process takes to be stopped.
 const LAST_PROCESS: Duration = Duration::from_secs(15);
@@ -150,15 +148,6 @@ impl Tenant {
         }
         self.changed.send_replace(());
         outcome
-    }
-
-    /// Connects to a server as the operator would, and counts the tools that it offers.
-    pub async fn try_server(self: &Arc<Tenant>, id: &ServerId) -> Result<usize, Trouble> {
-        let server = self.state().server_by_id(id).cloned().ok_or(Trouble::Disabled)?;
-        let access = Arc::new(Access::new(self.clone(), Subject::Master, Door::Rest));
-        server.connect(&access).await?;
-        let tools = server.current(&access, ListKind::Tools, Patience::Full).await?.offers;
-        Ok(tools.iter().filter(|tool| server.config().rules.offers(&tool.own_name).is_ok()).count())
     }
 
     /// The route of this name, or else the tenant's own endpoint under this name. The error says what to do.

@@ -7,7 +7,7 @@ use toolyard_config::{Agent, Approvals, Models, Naming, Quotas, RunSettings, Too
 use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
 
 use crate::catalog::Namer;
-use crate::{Allowance, Server};
+use crate::{Allowance, Pins, Server};
 
 #[derive(Clone)]
 pub struct State {
@@ -22,6 +22,8 @@ pub struct State {
     pub(super) file_keys: Arc<[PrincipalId]>,
     /// By id.
     pub(super) allowances: imbl::OrdMap<String, Arc<Allowance>>,
+    /// By [`Pins::id`]. They outlast a server that leaves the file.
+    pub(super) pins: imbl::OrdMap<String, Arc<Pins>>,
     /// The faults in entries whose servers run on as they were.
     pub(super) outlasted: Arc<[String]>,
     pub(super) in_file: bool,
@@ -41,6 +43,7 @@ impl State {
             file_servers: Arc::default(),
             file_keys: Arc::default(),
             allowances: imbl::OrdMap::new(),
+            pins: imbl::OrdMap::new(),
             outlasted: Arc::default(),
             in_file: false,
             stored_quotas: None,

@@ -87,6 +87,7 @@ impl Shape {
             ErrorKind::Taken if self == Shape::SentenceWithConflicts => {
                 (StatusCode::CONFLICT, "bad_request_error")
             }
+            ErrorKind::Outdated => (StatusCode::CONFLICT, "bad_request_error"),
             ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "no_db_connection"),
             ErrorKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "internal_server_error"),
             _ => (StatusCode::BAD_REQUEST, "bad_request_error"),

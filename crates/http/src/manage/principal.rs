@@ -126,7 +126,9 @@ fn apply_grant(body: &Body, principal: &mut Principal, kept: &mut Fields) -> Res
         kept.shift_remove("object_permission");
         return Ok(());
     };
-    let known = json!(principal.grant.clone().unwrap_or_default());
+    // A grant leaves its constraints out where it has none.
+    let known =
+        merged(json!({"mcp_tool_constraints": null}), json!(principal.grant.clone().unwrap_or_default()));
     let is_typo =
         |name: &&String| name.starts_with("mcp_") && known.get(name).is_none() && !sent[*name].is_null();
     if let Some(name) = sent.keys().find(is_typo) {

@@ -55,6 +55,9 @@ pub(super) fn register(routes: &mut Routes<'_>) {
     routes.add(Method::POST, "/v1/mcp/server/import", import);
     routes.add(Method::GET, "/v1/mcp/server/{id}", get);
     routes.add(Method::DELETE, "/v1/mcp/server/{id}", delete);
+    routes.add(Method::GET, "/v1/mcp/server/{id}/pin", review_pins);
+    routes.add(Method::POST, "/v1/mcp/server/{id}/pin", pin);
+    routes.add(Method::DELETE, "/v1/mcp/server/{id}/pin", unpin);
     routes.add(Method::GET, "/v1/mcp/access_groups", labels);
     routes.add(Method::POST, "/mcp-rest/test/connection", test_connection);
     routes.add(Method::POST, "/mcp-rest/test/tools/list", test_tools);
@@ -71,6 +74,20 @@ async fn update(call: Call) -> Result<Response> {
 async fn delete(call: Call) -> Result<Response> {
     call.admin().delete_server(&call.access, &call.param).await?;
     Ok(reply::empty(StatusCode::ACCEPTED))
+}
+
+async fn review_pins(call: Call) -> Result<Response> {
+    Ok(reply::json(StatusCode::OK, &call.admin().review_pins(&call.access, &call.param).await?))
+}
+
+async fn pin(call: Call) -> Result<Response> {
+    // A misspelt `tools` must not accept everything.
+    let tools = (!call.body.0.is_empty()).then(|| call.body.require("tools")).transpose()?;
+    ok(call.admin().pin(&call.access, &call.param, tools.as_ref()).await?.pinned_tools())
+}
+
+async fn unpin(call: Call) -> Result<Response> {
+    ok(json!({"server_id": call.admin().unpin(&call.access, &call.param).await?, "status": "unpinned"}))
 }
 
 async fn list(call: Call) -> Result<Response> {
@@ -172,6 +189,7 @@ fn row(shown: &ServerView) -> Value {
         }
     }
     // LiteLLM's fields do not cover everything that a server may be given.
-    let effective = (shown.sight == Sight::Settings).then(|| json!({"effective": config.view()}));
+    let effective = (shown.sight == Sight::Settings)
+        .then(|| json!({"effective": config.view(), "pinned_tools": shown.server.pinned_tools()}));
     merged(merged(row, json!({"is_config": config.from_file, "approval_status": "active"})), effective)
 }

@@ -90,6 +90,7 @@ fn of_trouble(trouble: &Trouble, message: String) -> Rejection {
     let (status, code, wait) = match trouble {
         Trouble::Disabled => (StatusCode::SERVICE_UNAVAILABLE, "disabled", None),
         Trouble::Crowded => (StatusCode::SERVICE_UNAVAILABLE, "busy", soon),
+        Trouble::Unpinned(_) => (StatusCode::SERVICE_UNAVAILABLE, "not_pinned", soon),
         Trouble::Slow => (StatusCode::GATEWAY_TIMEOUT, "timeout", soon),
         Trouble::Upstream(error) => match error.kind() {
             ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy", soon),

@@ -5,6 +5,7 @@ mod approval;
 mod audit;
 mod input;
 mod key;
+mod pin;
 mod run;
 mod server;
 mod status;

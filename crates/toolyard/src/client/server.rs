@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, segment};
-use super::{input, status};
+use super::{input, pin, status};
 use crate::output::{self, cell, items};
 
 const SERVERS: &str = "/v1/mcp/server";
@@ -38,6 +38,12 @@ enum Action {
     Test(Definition),
     /// Restart a server's connections; its calls in flight fail
     Reconnect { name: String },
+    /// Show how a server's tools differ from their pins
+    Diff { name: String },
+    /// Accept a server's tools as they are; later changes are withheld until you accept them too
+    Pin(pin::Options),
+    /// Forget a server's pins, and offer whatever it lists
+    Unpin { name: String },
 }
 
 #[derive(clap::Args)]
@@ -105,6 +111,9 @@ pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {
             api.send(Method::DELETE, &format!("{SERVERS}/{}", segment(&name)), Value::Null).await?;
             api.print(&json!({"removed": name}), || output::text(&format!("Removed the server {name}.")))
         }
+        Action::Diff { name } => pin::diff(api, &name).await,
+        Action::Pin(options) => pin::accept(api, options).await,
+        Action::Unpin { name } => pin::remove(api, &name).await,
         Action::Import { file } => import(api, &file).await,
         Action::Test(definition) => test(api, definition).await,
         Action::Reconnect { name } => {

@@ -47,7 +47,7 @@ impl Shared {
             let pending = tokio::select! {
                 biased;
                 pending = admitted => pending?,
-                () = &mut alarm => return Err(self.never_connected()),
+                () = &mut alarm => return Err(self.never_connected(&request)),
             };
             let error = match pending.run(&mut request, alarm.as_mut()).await {
                 Ok(result) => return Ok(result),
@@ -60,8 +60,9 @@ impl Shared {
         }
     }
 
-    fn never_connected(&self) -> Error {
-        let message = format!("the server did not connect within the timeout of {:?}", self.config.timeout);
+    fn never_connected(&self, request: &Request<'_>) -> Error {
+        let timeout = request.timeout.unwrap_or(self.config.timeout);
+        let message = format!("the server did not connect within the timeout of {timeout:?}");
         Error::new(ErrorKind::Timeout, message).with_remedy("see the server's log for what it is waiting for")
     }
 }

@@ -10,7 +10,7 @@ mod subscription;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::SemaphorePermit;
 use toolyard_wire::{Json, LogLevel};
@@ -70,8 +70,9 @@ impl Connection {
     pub async fn request(&self, request: Request<'_>) -> Result<Json, Error> {
         let shared = self.shared();
         let _counted = Counted::new(&self.0.in_flight);
-        let deadline = later(Instant::now(), shared.config.timeout);
-        let _slot = self.slot(deadline).await?;
+        let timeout = request.timeout.unwrap_or(shared.config.timeout);
+        let deadline = later(Instant::now(), timeout);
+        let _slot = self.slot(deadline, timeout).await?;
         shared.request(request, Role::Call, deadline).await
     }
 
@@ -180,7 +181,7 @@ impl Connection {
         &self.0.shared
     }
 
-    async fn slot(&self, deadline: Instant) -> Result<Option<SemaphorePermit<'_>>, Error> {
+    async fn slot(&self, deadline: Instant, timeout: Duration) -> Result<Option<SemaphorePermit<'_>>, Error> {
         let shared = self.shared();
         let Some(slots) = &shared.options.slots else { return Ok(None) };
         if let Ok(slot) = slots.try_acquire() {
@@ -194,8 +195,7 @@ impl Connection {
                 () = closed => Err(Error::closed()),
                 () = tokio::time::sleep_until(deadline.into()) => {
                     let message = format!(
-                        "the request timed out after {:?} in the queue for the server, and was not sent",
-                        shared.config.timeout
+                        "the request timed out after {timeout:?} in the queue for the server, and was not sent"
                     );
                     Err(Error::new(ErrorKind::Timeout, message).with_remedy("raise `max_concurrent_requests`"))
                 }

@@ -159,7 +159,8 @@ impl Pending {
                 .map(|call| call.pause.take(Instant::now()));
             let pause = pause.unwrap_or_default();
             if pause.is_zero() {
-                let (method, limit) = (request.method, session.shared.config.timeout);
+                let (method, limit) =
+                    (request.method, request.timeout.unwrap_or(session.shared.config.timeout));
                 let message = format!("{method} timed out: the server did not answer within {limit:?}");
                 return Err(Error::new(ErrorKind::Timeout, message).with_remedy("raise `timeout`").ran(true));
             }

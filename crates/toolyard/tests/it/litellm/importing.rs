@@ -249,7 +249,7 @@ async fn what_cannot_be_carried_is_reported_and_grants_nothing() {
     let open = |more| merged(json!({"allow_all_keys": true}), more);
     let unfit = [
         ("pending", json!({"approval_status": "pending_review"}), "not approved"),
-        ("pinned", json!({"pinned_tools": {"read": "digest"}}), "pinning"),
+        ("pinned", json!({"pinned_tools": {"read": "digest"}}), "pinned_tools"),
         ("openapi", json!({"spec_path": "/srv/api.json"}), "OpenAPI"),
         ("profiles", json!({"additional_auth": [{"id": "second"}]}), "several credentials"),
         ("local", json!({"transport": "stdio", "command": "npx"}), "stdio_commands"),

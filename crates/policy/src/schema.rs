@@ -1,68 +1,78 @@
-//! Checks arguments against a tool's JSON Schema, at a bounded cost.
-//!
-//! The check only spares a model a wasted call; the server still has the last word. So where the schema is broken,
-//! refers to another document or would take long, the arguments pass.
+//! Checks a value against a JSON Schema, offline and at a bounded cost.
 
-use std::sync::Arc;
-
-use jsonschema::PatternOptions;
+use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
-use tokio::sync::Semaphore;
-use toolyard_wire::Json;
 
 const LARGEST_SCHEMA: usize = 256 << 10;
-const LARGEST_ARGUMENTS: usize = 1 << 20;
 const MOST_PATTERNS: usize = 128;
 const LARGEST_PATTERN: usize = 256 << 10;
 const MOST_STEPS: usize = 200_000;
 const DEEPEST: usize = 64;
 const MOST_FAULTS: usize = 5;
 
-/// One tenant's checks. They come before its limits, so they take turns rather than a thread each.
-pub(crate) struct Checks(Arc<Semaphore>);
+/// A compiled schema. Its patterns run in linear time.
+pub struct Schema {
+    source: Value,
+    validator: Validator,
+}
 
-impl Checks {
-    pub(crate) fn new() -> Checks {
-        Checks(Arc::new(Semaphore::new(2)))
+impl Schema {
+    /// Takes `format` for a mere note, as the standard does. The error says why the schema cannot be used.
+    pub fn new(source: Value) -> Result<Schema, String> {
+        Schema::compile(source, false)
     }
 
-    pub(super) async fn check(&self, schema: Json, arguments: Json) -> Result<(), String> {
-        let turn = self.0.clone().acquire_owned().await;
-        let checking = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            faults(&schema, &arguments)
-        });
-        match checking.await.ok().flatten().filter(|faults| !faults.is_empty()) {
-            Some(faults) => Err(format!(
-                "Invalid arguments: {}. Read the tool's inputSchema with get_tool_schema",
-                faults.join("; ")
-            )),
-            None => Ok(()),
+    /// How `source` breaks the rules of JSON Schema, if it does.
+    pub fn fault_in(source: &Value) -> Option<String> {
+        let fault = jsonschema::draft202012::meta::validate(source).err()?;
+        Some(format!("{:.200}: {:.200}", fault.instance_path().as_str(), fault.to_string()))
+    }
+
+    pub(crate) fn with_formats(source: Value) -> Result<Schema, String> {
+        Schema::compile(source, true)
+    }
+
+    fn compile(source: Value, checks_formats: bool) -> Result<Schema, String> {
+        let text = source.to_string();
+        if text.len() > LARGEST_SCHEMA || text.matches("\"pattern").count() > MOST_PATTERNS {
+            return Err(format!("it is over 256 KiB, or has over {MOST_PATTERNS} patterns"));
         }
+        let id_keyword = if text.contains("draft-04") { "id" } else { "$id" };
+        (Estimate { root: &source, steps_left: MOST_STEPS, id_keyword }.unfold(&source, &mut Vec::new(), 0))
+            .ok_or("it is too intricate, or has a reference that does not lead to a part of it")?;
+        let options = jsonschema::options()
+            .offline()
+            .should_validate_formats(checks_formats)
+            .should_ignore_unknown_formats(!checks_formats)
+            .with_pattern_options(PatternOptions::regex().size_limit(LARGEST_PATTERN));
+        let validator = options.build(&source).map_err(|fault| {
+            let fault = fault.to_string();
+            let hint = if fault.contains("regex") {
+                " of modest size, without look-around or back-references"
+            } else {
+                ""
+            };
+            format!("{fault:.300}{hint}")
+        })?;
+        Ok(Schema { source, validator })
+    }
+
+    /// How `value`, which is called `name`, does not fit; `None` if finding out would take too long. The faults
+    /// quote no value, since they go into records.
+    pub fn faults(&self, value: &Value, name: &str) -> Option<Vec<String>> {
+        let mut estimate = Estimate { root: &self.source, steps_left: MOST_STEPS, id_keyword: "$id" };
+        estimate.visit(&self.source, value, 0)?;
+        let faults = self.validator.iter_errors(value).take(MOST_FAULTS).map(|fault| {
+            format!("{name:.128}{:.200}: {:.300}", fault.instance_path().as_str(), fault.masked().to_string())
+        });
+        Some(faults.collect())
     }
 }
 
-/// `None` where there is no telling. The faults quote no value, since they go into the record.
-fn faults(schema: &Json, arguments: &Json) -> Option<Vec<String>> {
-    if schema.as_bytes().len() > LARGEST_SCHEMA
-        || arguments.as_bytes().len() > LARGEST_ARGUMENTS
-        || schema.text().matches("\"pattern").count() > MOST_PATTERNS
-    {
-        return None;
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.source)
     }
-    let id_keyword = if schema.text().contains("draft-04") { "id" } else { "$id" };
-    let (schema, arguments): (Value, Value) = (schema.decode().ok()?, arguments.decode().ok()?);
-    let mut estimate = Estimate { root: &schema, steps_left: MOST_STEPS, id_keyword };
-    estimate.unfold(&schema, &mut Vec::new(), 0)?;
-    estimate.visit(&schema, &arguments, 0)?;
-    let in_linear_time = PatternOptions::regex().size_limit(LARGEST_PATTERN);
-    let options = jsonschema::options().offline().should_validate_formats(false);
-    let validator = options.with_pattern_options(in_linear_time).build(&schema).ok()?;
-    let faults = validator.iter_errors(&arguments).take(MOST_FAULTS).map(|fault| {
-        let place = format!("arguments{:.200}", fault.instance_path().as_str());
-        format!("{place}: {:.300}", fault.masked().to_string())
-    });
-    Some(faults.collect())
 }
 
 /// Walks wherever a validator might, and gives up when that is too far or too deep. With references, a short schema
@@ -163,7 +173,7 @@ mod tests {
     use super::*;
 
     fn check(schema: Value, arguments: Value) -> Option<Vec<String>> {
-        faults(&schema.into(), &arguments.into())
+        Schema::new(schema).ok()?.faults(&arguments, "arguments")
     }
 
     #[test]
