@@ -12,6 +12,7 @@ mod keys;
 mod load;
 mod mask;
 mod model;
+mod pasted;
 mod profiles;
 mod read;
 mod runs;
@@ -28,6 +29,7 @@ pub use diagnostic::{Diagnostic, Severity};
 pub use load::{Config, load};
 pub use mask::MASK;
 pub use model::{Model, Models};
+pub use pasted::pasted_servers;
 pub use runs::{Delegation, RunSettings};
 pub use server::{
     Assertion, Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog,

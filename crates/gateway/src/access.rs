@@ -37,6 +37,7 @@ pub enum Door {
     Rest,
     /// The gateway's own agent, in a run.
     Agent,
+    Console,
 }
 
 /// How the servers in scope are shown.
@@ -244,6 +245,7 @@ impl Door {
             Door::Stdio => "stdio",
             Door::Rest => "rest",
             Door::Agent => "agent",
+            Door::Console => "console",
         }
     }
 }

@@ -143,7 +143,21 @@ impl Gateway {
 
     /// Lets a key into its tenant. `under` is the tenant that the request's path names, if it names one.
     pub fn admit(&self, key: &str, under: Option<&str>, door: Door) -> Result<Access, Turned> {
-        let hash = KeyHash::of(key);
+        self.admit_hashed(KeyHash::of(key), key.starts_with(RUN_TOKEN_PREFIX), under, door)
+    }
+
+    /// As [`Gateway::admit`], for a caller who has proved earlier to hold the key.
+    pub fn admit_hash(&self, hash: KeyHash, under: Option<&str>, door: Door) -> Result<Access, Turned> {
+        self.admit_hashed(hash, true, under, door)
+    }
+
+    fn admit_hashed(
+        &self,
+        hash: KeyHash,
+        may_be_token: bool,
+        under: Option<&str>,
+        door: Door,
+    ) -> Result<Access, Turned> {
         match self.holder(&hash).ok_or(Turned::UnknownKey)? {
             Holder::Master => {
                 let id = under.map_or_else(|| Ok(TenantId::default()), TenantId::new).ok();
@@ -156,7 +170,7 @@ impl Gateway {
                 if tenant.state().is_suspended() {
                     return Err(Turned::Suspended);
                 }
-                match key.starts_with(RUN_TOKEN_PREFIX).then(|| tenant.run_of_token(&hash)).flatten() {
+                match may_be_token.then(|| tenant.run_of_token(&hash)).flatten() {
                     Some(run) => Ok(Access::of_run(tenant, run, door)),
                     None => Ok(Access::new(tenant, Subject::Key(hash), door)),
                 }

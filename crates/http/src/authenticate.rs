@@ -133,7 +133,7 @@ fn remove_keys(app: &App, headers: &mut HeaderMap, presented: Option<&str>) {
 }
 
 /// The caller's address, and whether that is internal. Behind trusted proxies it is the last hop that is not one.
-fn locate(app: &App, headers: &HeaderMap, peer: IpAddr) -> (IpAddr, bool) {
+pub(crate) fn locate(app: &App, headers: &HeaderMap, peer: IpAddr) -> (IpAddr, bool) {
     let settings = app.gateway().settings();
     let is_proxy =
         |address: &IpAddr| settings.trusted_proxies.iter().any(|network| network.contains(address));

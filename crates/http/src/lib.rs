@@ -15,6 +15,7 @@ mod incoming;
 mod listener;
 mod manage;
 mod mcp;
+mod pages;
 mod reply;
 mod rest;
 mod router;
@@ -27,6 +28,7 @@ use toolyard_gateway::Gateway;
 use toolyard_runs::Runs;
 
 pub use listener::serve;
+pub use pages::Pages;
 #[doc(hidden)]
 pub use router::routes;
 
@@ -41,8 +43,14 @@ pub struct App {
 
 impl App {
     /// With `no_auth`, the tool routes need no key.
-    pub fn new(admin: Arc<Admin>, runs: Arc<Runs>, on_loopback: bool, no_auth: bool) -> Arc<App> {
-        Arc::new(App { admin, runs, router: router::Router::new(), on_loopback, no_auth })
+    pub fn new(
+        admin: Arc<Admin>,
+        runs: Arc<Runs>,
+        pages: Pages,
+        on_loopback: bool,
+        no_auth: bool,
+    ) -> Arc<App> {
+        Arc::new(App { admin, runs, router: router::Router::new(pages), on_loopback, no_auth })
     }
 
     fn gateway(&self) -> &Gateway {

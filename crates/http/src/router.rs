@@ -109,9 +109,11 @@ impl Table {
 }
 
 impl Router {
-    pub(crate) fn new() -> Router {
+    pub(crate) fn new(pages: crate::Pages) -> Router {
+        let mut table = table();
+        pages.register(&mut table);
         let mut by_path = std::collections::BTreeMap::<_, Vec<_>>::new();
-        table().0.into_iter().for_each(|(path, route)| by_path.entry(path).or_default().push(route));
+        table.0.into_iter().for_each(|(path, route)| by_path.entry(path).or_default().push(route));
         let mut router = matchit::Router::new();
         for (path, routes) in by_path {
             router.insert(path, routes).expect("the routes do not conflict");

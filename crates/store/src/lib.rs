@@ -48,6 +48,7 @@ pub use journal::fuzzing::fuzz_journal;
 pub use journal::{Full, Journal, JournalOptions, JournalStatus, OpenRecord};
 pub use leases::{Lease, Turn};
 pub use litellm::LiteLlmDatabase;
+pub use records::{Counts, Latencies, Ranked, Slot, Usage, Window};
 pub use records::{
     Cursor, DailySpend, Filter, Kind, Page, Paging, Payer, Period, Record, RecordId, Spend, SpendMark,
     Status, StoredRecord,

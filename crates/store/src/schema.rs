@@ -14,6 +14,7 @@ const MIGRATIONS: &[Migration] = &[
     Migration { only: Some(Dialect::Postgres), sql: include_str!("../migrations/0002_litellm_views.sql") },
     Migration { only: None, sql: include_str!("../migrations/0003_runs.sql") },
     Migration { only: None, sql: include_str!("../migrations/0004_replicas.sql") },
+    Migration { only: None, sql: include_str!("../migrations/0005_tallies.sql") },
 ];
 
 /// Brings the schema up to date. Until the transaction ends, no other process gets past this call.

@@ -2,11 +2,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
-use toolyard_http::App;
+use toolyard_console::Console;
+use toolyard_http::{App, Pages};
 use toolyard_runs::Runs;
 
 use crate::signals::Signals;
@@ -78,7 +80,14 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     let url = format!("http://{address}");
     let stop = CancellationToken::new();
-    let app = App::new(booted.admin.clone(), runs.clone(), on_loopback, options.no_auth);
+    let console = Console::new(booted.admin.clone(), runs.clone());
+    let pages = Pages {
+        routes: toolyard_console::routes(),
+        serve: Arc::new(move |request, address, internal| {
+            Box::pin(console.clone().serve(request, address, internal))
+        }),
+    };
+    let app = App::new(booted.admin.clone(), runs.clone(), pages, on_loopback, options.no_auth);
     let serving = tokio::spawn(toolyard_http::serve(listener, app, stop.clone()));
     welcome::print(&booted, &url, options.no_auth)?;
     booted.folder.announce(&url)?;

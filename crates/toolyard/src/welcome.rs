@@ -6,7 +6,7 @@ use crate::boot::Booted;
 use crate::data_folder::{CLIENT_KEY, MASTER_KEY};
 
 pub(crate) fn print(booted: &Booted, url: &str, no_auth: bool) -> anyhow::Result<()> {
-    let mut text = format!("toolyard is listening on {url}\n");
+    let mut text = format!("toolyard is listening on {url}\nThe console is at {url}/ui\n");
     let keys_are_generated = booted.admin.gateway().settings().master_key.is_none();
     let kept_in = booted.folder.path().join(MASTER_KEY);
     match &booted.new_master_key {

@@ -37,6 +37,10 @@ pub(crate) fn parse_file(path: &Path) -> Result<(Node, Format), Diagnostic> {
     }
 }
 
+pub(crate) fn parse_pasted(text: &str) -> Result<Node, Diagnostic> {
+    json::parse(&text::undo_pasting(text.to_owned()))
+}
+
 fn parse(text: &str, path: &Path) -> Result<(Node, Format), Diagnostic> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));

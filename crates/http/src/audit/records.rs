@@ -2,13 +2,12 @@
 
 use http::StatusCode;
 use serde::Serialize;
-use toolyard_admin::OPERATOR_LEDGER;
-use toolyard_policy::Subject;
+use toolyard_admin::Own;
 use toolyard_store::{Filter, Kind, Paging, StoredRecord};
 use toolyard_wire::{Json, Object};
 
+use super::Fault;
 use super::query::Query;
-use super::{Fault, Own, Reader};
 use crate::incoming::Incoming;
 use crate::reply::{self, Response};
 
@@ -26,17 +25,8 @@ pub(super) async fn list(request: &Incoming) -> Result<Response, Fault> {
     let ledger = query.text("ledger");
     query.refuse_the_rest()?;
 
-    let mut reader = Reader::open(request, filter, Own::Key).await?;
-    match ledger.as_deref() {
-        None => {}
-        Some("operator") if request.access.caller().subject == Subject::Master => {
-            reader.tenant = OPERATOR_LEDGER
-        }
-        Some(_) => {
-            let message = "The only `ledger` is `operator`, and only the master key may read it".into();
-            return Err(Fault { status: StatusCode::FORBIDDEN, message });
-        }
-    }
+    let mut reader = request.app.admin.ledger(&request.access, filter, Own::Key).await?;
+    ledger.iter().try_for_each(|name| reader.turn_to(name))?;
     let page = reader.page(paging, limit as usize).await?;
     let total = if counts { Some(reader.count().await?) } else { None };
     let older = (page.more && !matches!(paging, Paging::After(_))).then(|| page.older.to_string());

@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 use serde_json::json;
+use toolyard_admin::{Ledger, Own};
 use toolyard_auth::Holder;
 use toolyard_gateway::MASTER_KEY_NAME;
 use toolyard_policy::KeyHash;
 use toolyard_store::{Filter, Kind, Paging, Status, StoredRecord};
 use toolyard_wire::{Json, Object};
 
+use super::Fault;
 use super::query::Query;
-use super::{Fault, Own, Reader};
 use crate::incoming::Incoming;
 use crate::reply::{self, Response};
 
@@ -36,7 +37,7 @@ pub(super) async fn all(request: &Incoming) -> Result<Response, Fault> {
     let mut query = Query::of(&request.uri);
     let filter = filter(request, &mut query)?;
     let summarizes = filter.since.and(filter.until).is_some() && request.flag("summarize") != Some(false);
-    let reader = Reader::open(request, filter, Own::User).await?;
+    let reader = request.app.admin.ledger(&request.access, filter, Own::User).await?;
     if summarizes {
         return Ok(reply::json(StatusCode::OK, &days(&reader).await?));
     }
@@ -61,7 +62,7 @@ pub(super) async fn paged(request: &Incoming) -> Result<Response, Fault> {
     let filter = filter(request, &mut query)?;
     let number = u64::from(query.number("page", 1..=u32::MAX)?.unwrap_or(1));
     let size = u64::from(query.number("page_size", 1..=1000)?.unwrap_or(50));
-    let reader = Reader::open(request, filter, Own::User).await?;
+    let reader = request.app.admin.ledger(&request.access, filter, Own::User).await?;
     let page = reader.page(Paging::Newest { skip: (number - 1) * size }, size as usize).await?;
     let total = reader.count().await?;
     let body = Object::new()
@@ -95,9 +96,9 @@ fn filter(request: &Incoming, query: &mut Query) -> Result<Filter, Fault> {
     Ok(filter)
 }
 
-async fn days(reader: &Reader<'_>) -> Result<Vec<Day>, Fault> {
+async fn days(reader: &Ledger<'_>) -> Result<Vec<Day>, Fault> {
     let mut days = BTreeMap::new();
-    for part in reader.store.daily_spend(reader.tenant, &reader.filter).await? {
+    for part in reader.daily_spend().await? {
         let day =
             days.entry(part.date).or_insert_with(|| Day { date: part.date.to_string(), ..Day::default() });
         day.spend += part.spend;

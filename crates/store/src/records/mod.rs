@@ -7,6 +7,8 @@ mod query;
 mod record;
 mod removal;
 mod spend;
+pub(crate) mod tally;
+mod usage;
 
 pub(crate) use append::{Amendments, Line, amend, append, finished};
 pub use id::RecordId;
@@ -15,6 +17,7 @@ pub(crate) use record::{BudgetPeriods, Ending};
 pub use record::{Kind, Record, Status};
 pub(crate) use removal::{prune, purge_erased};
 pub use spend::{Payer, Period, Spend, SpendMark};
+pub use usage::{Counts, Latencies, Ranked, Slot, Usage, Window};
 
 /// A tenant's first `seq` is its ledger's number times this, plus one.
 const LEDGER_SIZE: i64 = 1 << 40;

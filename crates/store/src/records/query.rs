@@ -46,6 +46,8 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// Started before this time.
     pub until: Option<Timestamp>,
+    /// A page that goes back looks through this many records at most, and may be short though there are more.
+    pub reach: Option<u32>,
 }
 
 /// A place between two of a tenant's records, which are in the order in which they reached the database.
@@ -152,18 +154,20 @@ impl Store {
                     ("ASC", 0)
                 }
             };
+            let is_cut = order == "DESC" && search.cut(sql)?;
             let tail = format!("ORDER BY seq {order} LIMIT {} OFFSET {skip}", limit + 1);
             let mut rows = search.run(sql, &COLUMNS.join(","), &tail, |mut row| (row.int(), read(row)))?;
             let more = rows.len() > limit;
             rows.truncate(limit);
 
             let places = rows.iter().map(|(seq, _)| seq - search.base);
-            let older = places.clone().min().map_or(search.after, |oldest| oldest - 1);
+            let oldest = places.clone().min().filter(|_| more || !is_cut);
+            let older = oldest.map_or(search.after, |oldest| oldest - 1);
             // Where the search ran to the end, the next one need not read the same records again.
             let to_the_end = if order == "ASC" { !more } else { skip == 0 };
             let newer = places.max().filter(|_| !to_the_end).unwrap_or(search.upto);
             let records = rows.into_iter().filter_map(|(_, record)| record).collect();
-            Ok(Page { records, more, older: Cursor(older), newer: Cursor(newer) })
+            Ok(Page { records, more: more || is_cut, older: Cursor(older), newer: Cursor(newer) })
         })
         .await
     }
@@ -220,6 +224,18 @@ struct Search {
 }
 
 impl Search {
+    /// Narrows the stretch to the filter's reach, and says whether that leaves records out.
+    fn cut(&mut self, sql: &mut dyn Sql) -> Result<bool> {
+        let after = self.filter.reach.map_or(0, |reach| self.upto - i64::from(reach));
+        if after <= self.after {
+            return Ok(false);
+        }
+        let query = "SELECT seq FROM records WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT 1";
+        let is_cut = sql.number(query, params![self.base + self.after, self.base + after])? > 0;
+        self.after = after;
+        Ok(is_cut)
+    }
+
     fn run<T>(
         &self,
         sql: &mut dyn Sql,
