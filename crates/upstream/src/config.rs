@@ -63,10 +63,11 @@ pub enum Transport {
 }
 
 impl Transport {
-    /// `stdio`, `http` or `sse`.
+    /// `stdio`, `http`, `sse` or `openapi`.
     pub fn name(&self) -> &'static str {
         match self {
             Transport::Stdio(_) => "stdio",
+            Transport::Http(http) if http.openapi.is_some() => "openapi",
             Transport::Http(http) if http.style == HttpStyle::Sse => "sse",
             Transport::Http(_) => "http",
         }
@@ -161,6 +162,8 @@ pub struct HttpConfig {
     pub addresses: Addresses,
     /// Where another host that a redirect names may be, besides the public internet.
     pub allow_networks: Vec<IpNet>,
+    /// Set where `url` is the base of a REST API, and no MCP endpoint.
+    pub openapi: Option<crate::OpenApi>,
 }
 
 impl HttpConfig {
@@ -176,6 +179,7 @@ impl HttpConfig {
             client_certificate: None,
             addresses: Addresses::Any,
             allow_networks: Vec::new(),
+            openapi: None,
         }
     }
 }

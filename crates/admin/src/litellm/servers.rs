@@ -85,6 +85,14 @@ impl Translation<'_> {
         if !matches!(row.text("approval_status"), None | Some("active" | "approved")) {
             return Err("it was submitted, and is not approved".into());
         }
+        // A name in a list of blocked tools could silently stop matching.
+        if row.has("spec_path") {
+            return Err(
+                "LiteLLM lowers the case of an OpenAPI server's tools, and toolyard does not; register it \
+                        again, and check the grants that name them"
+                    .into(),
+            );
+        }
         if row.has("additional_auth") {
             return Err("it chooses among several credentials by grant; register one server for each".into());
         }

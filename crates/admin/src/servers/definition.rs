@@ -39,6 +39,7 @@ const NAMES: &[&str] = &[
 /// With these goes the choice of what the gateway runs, and of where it connects.
 const OPERATORS: &[&str] = &[
     "url",
+    "spec_path",
     "transport",
     "command",
     "args",
@@ -168,8 +169,12 @@ impl Definition {
     }
 
     fn sends_secrets_elsewhere_than(&self, next: &Definition) -> bool {
-        let origin =
-            |of: &Definition, name| url::Url::parse(of.text(name)?.trim()).ok().map(|url| url.origin());
+        let origin = |of: &Definition, name| {
+            // Without a `url`, a REST API is where its document is.
+            let url = of.text(name).filter(|url| !url.trim().is_empty());
+            let url = url.or_else(|| of.text("spec_path").filter(|_| name == "url"))?;
+            url::Url::parse(url.trim()).ok().map(|url| url.origin())
+        };
         let moved = |name| origin(next, name).is_some_and(|new| origin(self, name) != Some(new));
         let is_rehosted = self.host_headers() != next.host_headers();
         !self.0.is_empty() && (moved("url") || is_rehosted || TOKEN_URLS.iter().copied().any(moved))

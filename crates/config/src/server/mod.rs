@@ -8,6 +8,7 @@ mod credentials;
 mod curation;
 mod fallback;
 mod http;
+mod openapi;
 mod pinning;
 mod questions;
 mod roster;
@@ -59,7 +60,7 @@ pub struct Server {
     pub rules: ServerRules,
     /// Or why it cannot run. Connect through [`Server::connection_for`], which checks the credential.
     pub connection: Result<Arc<ServerConfig>, String>,
-    /// `stdio`, `http` or `sse`.
+    /// `stdio`, `http`, `sse` or `openapi`.
     pub transport: &'static str,
     pub enabled: bool,
     /// Stands in for the alias in tools' names. Empty, they are offered bare.

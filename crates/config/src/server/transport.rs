@@ -7,7 +7,7 @@ use toolyard_upstream::{HttpStyle, Protocol, ServerConfig, Transport};
 use toolyard_wire::Revision;
 
 use super::credentials::Credentials;
-use super::{Context, Document, SandboxSetting, http, stdio};
+use super::{Context, Document, SandboxSetting, http, openapi, stdio};
 use crate::read::{Field, Section, Unknown};
 use crate::source::Dialect;
 use crate::units;
@@ -52,19 +52,18 @@ pub(super) fn read(
         entry.all(&["transport", "type", "transport_type"]).into_iter().filter(given).collect();
     let named = named.first();
     let kind = named.and_then(|field| field.choice(KINDS)).unwrap_or(match (&url, &command) {
+        _ if spec_path.is_some() => Kind::Http(HttpStyle::Streamable),
         (None, Some(_)) => Kind::Stdio,
         _ if entry.field.reader.source.dialect == Dialect::Api => Kind::Http(HttpStyle::Sse),
         _ => Kind::Http(HttpStyle::Streamable),
     });
-    if let Some(spec_path) = &spec_path {
-        spec_path
-            .error("toolyard does not make tools from an OpenAPI document", "give an MCP server's `url`");
-    }
     let url_text = url.as_ref().filter(|_| kind != Kind::Stdio).and_then(Field::text);
     let mut sandbox = SandboxSetting::Unset;
     let (transport, name, idle) = match kind {
         Kind::Stdio => {
             url.inspect(|url| url.warn("is ignored, since the transport is stdio", "remove it"));
+            spec_path
+                .inspect(|field| field.error("cannot go with the stdio transport", "remove one of the two"));
             if command.is_none() {
                 entry.field.error("has no `command`", "give one, or a `url` and no stdio transport");
             }
@@ -72,13 +71,17 @@ pub(super) fn read(
             let stdio = stdio::read(entry, command, &sandbox, context, credentials, document);
             (stdio.map(Transport::Stdio), "stdio", http::KEYS)
         }
+        Kind::Http(_) if let Some(spec_path) = &spec_path => {
+            command.inspect(|command| command.error("cannot go with `spec_path`", "remove one of the two"));
+            let url = url.zip(url_text.as_deref());
+            let http = openapi::read(entry, spec_path, url, context, credentials, document);
+            (http.map(Transport::Http), "openapi", stdio::KEYS)
+        }
         Kind::Http(style) => {
             match (&url, command) {
                 (Some(_), Some(command)) => command.warn("is ignored, since there is a `url`", "remove one"),
                 (None, Some(_)) => entry.field.error("has no `url`", "give one, or set `transport: stdio`"),
-                (None, None) if spec_path.is_none() => {
-                    entry.field.error("has neither `command` nor `url`", "give one of them");
-                }
+                (None, None) => entry.field.error("has neither `command` nor `url`", "give one of them"),
                 _ => {}
             }
             let http = http::read(entry, url.zip(url_text.as_deref()), style, context, credentials, document);
@@ -88,7 +91,8 @@ pub(super) fn read(
     for field in entry.all(idle).iter().filter(|field| transport.is_some() && !field.is_off()) {
         field.warn(format!("has no effect on a server whose transport is {name}"), "remove it");
     }
-    document.put("transport", name);
+    // LiteLLM's scripts know no other word for it.
+    document.put("transport", if name == "openapi" { "http" } else { name });
     let spelled =
         named.and_then(Field::word).map_or("MCPTransport.http".to_owned(), |word| word.to_lowercase());
     Reached { transport, name, sandbox, id_parts: [url_text.unwrap_or_default(), spelled] }

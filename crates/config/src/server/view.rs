@@ -27,6 +27,7 @@ impl Server {
             ("args", "args"),
             ("env", "env"),
             ("url", "url"),
+            ("spec_path", "spec_path"),
             ("headers", "static_headers"),
             ("auth_type", "auth_type"),
             ("extra_headers", "extra_headers"),
@@ -119,6 +120,10 @@ impl Document {
             self.put("client_key", client.key.as_deref().map(path));
         }
         self.put("redirects", (http.redirects == Redirects::AnyOrigin).then_some("any_origin"));
+        self.put(
+            "encoded_slashes",
+            http.openapi.as_ref().and_then(|api| api.encoded_slashes.then_some(true)),
+        );
         self.put("skip_preflight", http.skip_preflight.then_some(true));
     }
 }

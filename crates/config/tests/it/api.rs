@@ -109,7 +109,7 @@ fn refusals_name_the_field() {
         (json!({"server_id": "all-proxy-mcpservers"}), Operator, "server_id"),
         (json!({"url": null}), Operator, ""),
         (json!({"url": "file:///a", "enabled": false}), Operator, "url"),
-        (json!({"spec_path": "http://h/api.json"}), Operator, "spec_path"),
+        (json!({"spec_path": "Cargo.toml"}), Operator, "spec_path"),
         (json!({"ssl_verify": "Cargo.toml"}), Operator, "ssl_verify"),
         (json!({"client_cert": "Cargo.toml"}), Operator, "client_cert"),
         (json!({"bearer_token_env_var": "HOME"}), Operator, "bearer_token_env_var"),

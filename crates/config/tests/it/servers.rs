@@ -55,7 +55,7 @@ fn a_bad_entry_is_named_and_stops_no_other() {
         ("url: 'http://h', ssl_verify: gone.pem", ".ssl_verify", "gone.pem"),
         ("url: 'http://h', client_cert: [a, b], client_key: c", ".client_key", "already names a key"),
         ("url: 'http://h', identity_header: {name: X-User}", ".identity_header", "no `value`"),
-        ("spec_path: api.json", ".spec_path", "OpenAPI"),
+        ("spec_path: api.json", ".spec_path", "api.json"),
         ("command: a, transport: http", "", "no `url`"),
         ("command: []", ".command", "empty"),
         ("command: a, args: '-y pkg'", ".args", "one string"),

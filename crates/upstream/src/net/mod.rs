@@ -54,6 +54,10 @@ struct Shared {
     wants_preflight: bool,
 }
 
+/// In a request's extensions: a redirect that is not followed is its response, and no error.
+#[derive(Clone, Copy)]
+pub(crate) struct ShowRedirects;
+
 impl Client {
     /// Reads the certificate files that `http` names, if any. Opens no connection.
     pub fn new(http: &HttpConfig) -> Result<Client, NetError> {
@@ -101,7 +105,7 @@ impl Client {
         let (mut head, body) = request.into_parts();
         // Once a request has left home, it gets no credential back, even if it returns.
         let mut away: Option<Arc<Endpoint>> = None;
-        for _ in 0..=MAX_REDIRECTS {
+        for hops in 0..=MAX_REDIRECTS {
             if !away.as_deref().unwrap_or(&self.0.home).origin().holds(&head.uri) {
                 away = Some(self.other_endpoint(&head.uri)?);
                 for credential in [header::AUTHORIZATION, header::COOKIE, header::HOST] {
@@ -113,7 +117,17 @@ impl Client {
                 Some(endpoint) => (&**endpoint, None),
             };
             let response = endpoint.send(&head, configured, body.clone()).await?;
-            match redirect(&head.method, endpoint.origin(), &head.uri, &response)? {
+            let target = redirect(&head.method, endpoint.origin(), &head.uri, &response);
+            let leads_on = |target: &Uri| {
+                hops < MAX_REDIRECTS
+                    && (endpoint.origin().holds(target) || self.other_endpoint(target).is_ok())
+            };
+            if head.extensions.get::<ShowRedirects>().is_some()
+                && !matches!(&target, Ok(Some(target)) if leads_on(target))
+            {
+                return Ok(response);
+            }
+            match target? {
                 Some(target) => head.uri = target,
                 None => return Ok(response),
             }

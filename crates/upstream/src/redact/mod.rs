@@ -104,6 +104,9 @@ impl Redactor {
 
     fn learn_http(&mut self, http: &HttpConfig) {
         self.learn_url(http.url.expose());
+        if let Some(crate::ApiSource::Url(document)) = http.openapi.as_ref().map(|api| &api.source) {
+            self.learn_url(document.expose());
+        }
         for (name, value) in &http.headers {
             if name.eq_ignore_ascii_case("cookie") {
                 let cookies = value.expose().split(';').filter_map(|cookie| cookie.split_once('='));

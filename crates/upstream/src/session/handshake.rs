@@ -80,6 +80,7 @@ impl Session {
             error.with_remedy("check the address, or set `protocol` to `auto`")
         };
         let outcome = match self.shared.protocol() {
+            _ if let Link::Rest(rest) = &self.link => Ok(rest.info()),
             Protocol::Legacy => self.initialize().await.map_err(|error| {
                 let codes = [code::UNSUPPORTED_VERSION, code::METHOD_NOT_FOUND, code::HEADER_MISMATCH];
                 let says_so = error.rpc().is_some_and(|rpc| codes.contains(&rpc.code));
@@ -138,6 +139,7 @@ impl Session {
             Link::Streamable(endpoint) | Link::Sse(endpoint) => {
                 endpoint.post_notice(self, initialized).await?
             }
+            Link::Rest(_) => {}
         }
         Ok(self.describe(revision, &result))
     }

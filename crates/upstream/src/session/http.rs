@@ -112,7 +112,17 @@ async fn preflight(attempt: &Attempt, config: &HttpConfig, deadline: Instant) ->
     verdict.map_err(misconfigured)
 }
 
-fn misconfigured(error: NetError) -> Error {
+pub(super) fn unanswered(error: NetError) -> Error {
+    match error {
+        NetError { written: true, permanent: false, message, .. } => Error::lost(message),
+        NetError { written, permanent, message, .. } => {
+            let fault = if permanent { Fault::Permanent } else { Fault::Transient };
+            Error::new(ErrorKind::Unavailable, message).with_fault(fault).ran(written)
+        }
+    }
+}
+
+pub(super) fn misconfigured(error: NetError) -> Error {
     Error::new(ErrorKind::Unavailable, error.message).with_fault(Fault::Misconfigured)
 }
 
@@ -135,13 +145,7 @@ impl Endpoint {
         let mut request = http::Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (method, self.url.clone(), headers);
-        self.client.send(request).await.map_err(|error| match error {
-            NetError { written: true, permanent: false, message, .. } => Error::lost(message),
-            NetError { written, permanent, message, .. } => {
-                let fault = if permanent { Fault::Permanent } else { Fault::Transient };
-                Error::new(ErrorKind::Unavailable, message).with_fault(fault).ran(written)
-            }
-        })
+        self.client.send(request).await.map_err(unanswered)
     }
 
     /// Asks for an event stream, from the start or after an event.

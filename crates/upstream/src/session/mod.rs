@@ -6,6 +6,7 @@ mod http;
 mod inbound;
 mod lines;
 mod listen;
+mod openapi;
 mod pending;
 mod pretty;
 mod question;
@@ -63,6 +64,7 @@ enum Link {
     Stdio(stdio::Pipe),
     Streamable(http::Endpoint),
     Sse(http::Endpoint),
+    Rest(openapi::Rest),
 }
 
 impl Attempt {
@@ -73,7 +75,10 @@ impl Attempt {
         }
         match &self.shared.config.transport {
             Transport::Stdio(config) => Box::pin(stdio::run(&self, config)).await,
-            Transport::Http(config) => Box::pin(http::run(&self, config)).await,
+            Transport::Http(config) => match &config.openapi {
+                Some(settings) => Box::pin(self.live(openapi::connect(&self, config, settings))).await,
+                None => Box::pin(http::run(&self, config)).await,
+            },
         }
     }
 
@@ -139,7 +144,7 @@ impl Session {
     pub(crate) fn pid(&self) -> Option<u32> {
         match &self.link {
             Link::Stdio(pipe) => Some(pipe.pid),
-            Link::Streamable(_) | Link::Sse(_) => None,
+            Link::Streamable(_) | Link::Sse(_) | Link::Rest(_) => None,
         }
     }
 
@@ -149,7 +154,7 @@ impl Session {
 
     /// Whether each reply comes on an HTTP exchange of its own, which outlives the session.
     pub(crate) fn has_independent_calls(&self) -> bool {
-        matches!(self.link, Link::Streamable(_))
+        matches!(self.link, Link::Streamable(_) | Link::Rest(_))
     }
 
     fn era(&self) -> Era {
@@ -161,6 +166,7 @@ impl Session {
         match &self.link {
             Link::Stdio(pipe) => pipe.send_notice(message),
             Link::Streamable(endpoint) | Link::Sse(endpoint) => endpoint.send_notice(self, message),
+            Link::Rest(_) => {}
         }
     }
 

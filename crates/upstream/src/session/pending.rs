@@ -120,12 +120,13 @@ impl Pending {
     ) -> Result<Json, Error> {
         let (session, id) = (&self.session, self.id);
         let terms = session.terms.load();
-        let body = encode(request, id, &terms);
-        let headers = match session.link {
-            Link::Stdio(_) => http::HeaderMap::new(),
-            _ => terms.headers_for(request),
+        let (body, headers) = match session.link {
+            Link::Rest(_) => Default::default(),
+            Link::Stdio(_) => (encode(request, id, &terms), http::HeaderMap::new()),
+            _ => (encode(request, id, &terms), terms.headers_for(request)),
         };
         drop(terms);
+        let (request, is_probe) = (&*request, self.role == Role::Greeting);
         let mut delivery = pin!(async {
             let replied = match &session.link {
                 Link::Stdio(pipe) => {
@@ -138,6 +139,7 @@ impl Pending {
                 Link::Sse(endpoint) => {
                     Box::pin(sse::post(session, endpoint, headers, body)).await.map(|()| None)
                 }
+                Link::Rest(rest) => Box::pin(rest.exchange(session, request, is_probe)).await.map(Some),
             };
             match replied? {
                 Some(result) => Ok(result),

@@ -119,7 +119,7 @@ impl Session {
                 match (&session.link, session.era()) {
                     (_, Era::Modern) => session.keep_listening().await,
                     (Link::Streamable(endpoint), Era::Legacy) => streamable::watch(&session, endpoint).await,
-                    (Link::Stdio(_) | Link::Sse(_), Era::Legacy) => {}
+                    (Link::Stdio(_) | Link::Sse(_) | Link::Rest(_), Era::Legacy) => {}
                 }
                 session.upkeep.settle_watch();
             });

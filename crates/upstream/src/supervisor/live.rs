@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Action, Cause, Circuit, Demand, Event, Outcome, Pass, Phase, Probe, Supervisor, Verdict, later};
-use crate::{ServerConfig, State, Transport};
+use crate::{ServerConfig, State};
 
 const HTTP_KEEPALIVE: Duration = Duration::from_secs(180);
 const SHORTEST_KEEPALIVE: Duration = Duration::from_secs(5);
@@ -18,7 +18,8 @@ pub(super) struct Timers {
 
 impl Timers {
     pub(super) fn of(config: &ServerConfig) -> Timers {
-        let usual = matches!(config.transport, Transport::Http(_)).then_some(HTTP_KEEPALIVE);
+        // A REST API has no session to keep alive, and may charge for each request.
+        let usual = matches!(config.transport.name(), "http" | "sse").then_some(HTTP_KEEPALIVE);
         Timers {
             keepalive: config.keepalive_interval.or(usual).map(|period| period.max(SHORTEST_KEEPALIVE)),
             idle: config.idle_timeout.map(|limit| limit.max(SHORTEST_STAY)),

@@ -4,6 +4,7 @@ mod assertions;
 mod conformance;
 mod launchers;
 mod lint;
+mod openapi;
 mod postgres;
 mod replicas;
 mod sdks;
@@ -38,6 +39,8 @@ enum Part {
     Sdks,
     /// An external run of the Python SDK, and a Python server that verifies its assertions
     Assertions,
+    /// The Python SDK, through toolyard, to a real Alertmanager as a REST API
+    Openapi,
     /// Servers that npx and uvx fetch: the quick start, and a tenant's sandbox
     Launchers,
     /// The MCP conformance suite, with toolyard as server and as client
@@ -59,6 +62,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Lint => lint::run(&mut suite),
             Part::Sdks => sdks::run(&mut suite),
             Part::Assertions => assertions::run(&mut suite),
+            Part::Openapi => openapi::run(&mut suite),
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),
