@@ -88,6 +88,7 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
     key.team = entry.read("team_id", Field::word).map(Into::into);
     key.organization = entry.read("organization_id", Field::word).map(Into::into);
     key.grant = entry.get("object_permission").map(|field| field.within(Unknown::Fatal, read_grant));
+    entry.set("tool_search", &mut key.tool_search, Field::flag);
     entry.set("access_group_ids", &mut key.access_groups, |field| Some(field.names().into()));
     entry.set("allowed_routes", &mut key.allowed_routes, |field| Some(field.names().into()));
     entry.set("models", &mut key.models, |field| Some(field.names().into()));

@@ -23,7 +23,7 @@ const COMPATIBLE: &[&str] = &["hosted_vllm", "litellm_proxy", "lm_studio", "llam
 pub struct Model {
     /// As the endpoint knows it.
     pub name: String,
-    /// Its URL is that of `/chat/completions`.
+    /// Its URL is that of `/chat/completions`, or of `/embeddings`.
     pub endpoint: HttpConfig,
     /// How long the endpoint may be silent.
     pub timeout: Duration,
@@ -36,6 +36,8 @@ pub struct Models {
     default: Option<Result<Model, String>>,
     /// By LiteLLM's `model_name`.
     routes: BTreeMap<String, Result<Model, String>>,
+    /// The routes whose `mode` is `embedding`.
+    embedders: BTreeMap<String, Result<Model, String>>,
 }
 
 impl Models {
@@ -64,6 +66,29 @@ impl Models {
         matches!(self.default, Some(Ok(_)))
     }
 
+    /// A section like `model`, or a name: that of a route, or of a model at the default endpoint.
+    pub(crate) fn read_embedding(&self, field: &Field<'_>) -> Option<Model> {
+        let named = |field: &Field<'_>| {
+            let name = field.word()?;
+            let found = self.embedders.get(&name).cloned().unwrap_or_else(|| self.find(Some(&name)));
+            found.map_or_else(
+                |why| {
+                    let remedy =
+                        "name an entry of `model_list`, or write `embedding: {base_url: URL, model: NAME}`";
+                    field.fail(format!("needs an endpoint for its embeddings ({why})"), remedy)
+                },
+                Some,
+            )
+        };
+        let read = |field: &Field<'_>| if field.is_map() { read_section(field) } else { named(field) };
+        let mut model = Some(field).filter(|field| !field.is_off())?.leniently(read)?;
+        let mut url = field.http_url(model.endpoint.url.expose())?;
+        let base = url.path().trim_end_matches("/chat/completions").trim_end_matches("/embeddings");
+        url.set_path(&format!("{base}/embeddings"));
+        model.endpoint.url = url.as_str().into();
+        Some(model)
+    }
+
     pub(crate) fn read(&mut self, part: &mut Section<'_>) {
         let (list, model) = (part.get("model_list"), part.get("model"));
         if part.field.reader.source.dialect == Dialect::Client {
@@ -72,6 +97,14 @@ impl Models {
         for entry in list.iter().filter(|list| list.is_list()).flat_map(Field::items) {
             let mode = entry.get("model_info").and_then(|info| info.get("mode"));
             let name = entry.get("model_name").and_then(|name| name.node.scalar());
+            if let Some(name) =
+                name.filter(|_| mode.as_ref().and_then(|it| it.node.scalar()) == Some("embedding"))
+            {
+                let route = kept_apart(&entry, read_route);
+                if self.embedders.get(name).is_none_or(Result::is_err) {
+                    self.embedders.insert(name.to_owned(), route);
+                }
+            }
             let Some(name) = name.filter(|_| mode.is_none_or(|mode| mode.node.scalar() == Some("chat")))
             else {
                 continue;

@@ -10,7 +10,9 @@ use crate::read::{Field, Notes, Section, Unknown};
 use crate::server::{Context, Roster};
 use crate::settings::{ServerDefaults, litellm};
 use crate::source::Dialect;
-use crate::{Approvals, Author, Diagnostic, Models, Naming, Quotas, RunSettings, Server, Settings, Severity};
+use crate::{
+    Approvals, Author, Diagnostic, Model, Models, Naming, Quotas, RunSettings, Server, Settings, Severity,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -42,18 +44,30 @@ pub struct Agent {
 }
 
 /// For `mcp_tool_search`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ToolSearch {
     /// The most results, whatever a caller asks for.
     pub top_k: usize,
     /// Come first in every result.
     pub core_tools: Vec<String>,
+    /// With one, meaning counts as well as words.
+    pub embedding: Option<Model>,
+    /// How long a search waits for vectors before it goes by words.
+    pub embedding_wait: Duration,
+    /// The least cosine with the query that a result may have.
+    pub similarity_threshold: Option<f64>,
 }
 
 impl Default for ToolSearch {
     fn default() -> ToolSearch {
-        ToolSearch { top_k: 5, core_tools: Vec::new() }
+        ToolSearch {
+            top_k: 5,
+            core_tools: Vec::new(),
+            embedding: None,
+            embedding_wait: Duration::from_secs(2),
+            similarity_threshold: None,
+        }
     }
 }
 
@@ -123,6 +137,8 @@ impl Draft {
         let keys = part.get("keys");
         servers.iter().chain(&keys).for_each(Field::require_map);
 
+        // First, since a search may name one.
+        self.tenant.models.read(part);
         part.get("guardrails").inspect(litellm::refuse_guardrails);
         if let Some(settings) = part.get("litellm_settings") {
             settings.within(Unknown::Foreign, |section| self.read_litellm_settings(section));
@@ -134,7 +150,6 @@ impl Draft {
             (Dialect::LiteLlm, Some(agents)) if agents.is_list() => {}
             (_, Some(agents)) => self.read_agents(&agents),
         }
-        self.tenant.models.read(part);
         if dialect != Dialect::Client {
             self.tenant.runs.read(part);
         }
@@ -158,13 +173,20 @@ impl Draft {
     }
 
     fn read_search(&mut self, field: &Field<'_>) {
-        let search = &mut self.tenant.search;
+        let Tenant { search, models, .. } = &mut self.tenant;
         field.within(Unknown::Suspect, |section| {
             section.set("top_k", &mut search.top_k, Field::positive);
             section.set("core_tools", &mut search.core_tools, |tools| Some(tools.names()));
-            for semantic in section.all(&["embedding_model", "similarity_threshold"]) {
-                semantic.unsupported("ranking by embeddings");
+            if let Some(model) = section.any(&["embedding", "embedding_model"]) {
+                search.embedding = models.read_embedding(&model);
             }
+            section.set("embedding_wait", &mut search.embedding_wait, Field::period);
+            section.set("similarity_threshold", &mut search.similarity_threshold, |field| {
+                match field.amount()? {
+                    ..=1.0 => field.amount().map(Some),
+                    _ => field.fail("is more than 1", "give a cosine, such as `0.3`"),
+                }
+            });
         });
     }
 

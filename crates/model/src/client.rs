@@ -59,7 +59,7 @@ pub struct Chat {
 #[error("{0}")]
 pub struct Error(String);
 
-struct Fault {
+pub(crate) struct Fault {
     why: String,
     retry: Retry,
 }
@@ -126,13 +126,15 @@ impl Client {
                 ),
                 Retry::After(pause) => Some(pause),
             };
-            let Some(pause) = pause else {
-                let why = self.endpoint.redactor.clean(&fault.why);
-                return Err(Error(format!("Model `{}` failed: {why:.LONGEST_REASON$}", self.name())));
-            };
+            let Some(pause) = pause else { return Err(self.failed(&fault)) };
             tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
             retries += 1;
         }
+    }
+
+    pub(crate) fn failed(&self, fault: &Fault) -> Error {
+        let why = self.endpoint.redactor.clean(&fault.why);
+        Error(format!("Model `{}` failed: {why:.LONGEST_REASON$}", self.name()))
     }
 
     fn body(&self, chat: &Chat) -> Object {
@@ -154,7 +156,8 @@ impl Client {
         answer: &mut Answer,
         on_text: &mut (dyn FnMut(&str) + Send),
     ) -> Result<(), Fault> {
-        let response = self.in_time(self.send(body.to_json().into_bytes())).await??;
+        let request = Request::builder().header(header::ACCEPT, "text/event-stream, application/json");
+        let response = self.in_time(self.post(request, body.to_json().into_bytes())).await??;
         if !response.status().is_success() {
             return Err(self.in_time(refusal(response)).await?);
         }
@@ -212,10 +215,15 @@ impl Client {
             .ok_or_else(|| Fault::passing("its reply ended before the answer did"))
     }
 
-    async fn send(&self, body: Bytes) -> Result<Response<Incoming>, Fault> {
-        let request = Request::post(self.endpoint.http.url().clone())
+    pub(crate) async fn post(
+        &self,
+        request: http::request::Builder,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Fault> {
+        let request = request
+            .method(http::Method::POST)
+            .uri(self.endpoint.http.url().clone())
             .header(header::CONTENT_TYPE, "application/json")
-            .header(header::ACCEPT, "text/event-stream, application/json")
             .body(body)
             .map_err(|cause| Fault::lasting(cause.to_string()))?;
         self.endpoint.http.send(request).await.map_err(|error| Fault {
@@ -224,7 +232,7 @@ impl Client {
         })
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
+    pub(crate) async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
         let limit = self.model.timeout;
         let silent = |_| {
             Fault::lasting(format!("it was silent for {limit:?}. If it is that slow, raise its `timeout`"))
@@ -233,7 +241,7 @@ impl Client {
     }
 }
 
-async fn refusal(response: Response<Incoming>) -> Fault {
+pub(crate) async fn refusal(response: Response<Incoming>) -> Fault {
     let (head, body) = response.into_parts();
     let body =
         Limited::new(body, LARGEST_ERROR).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
@@ -260,7 +268,7 @@ impl Fault {
         Fault { why: why.into(), retry: Retry::Soon }
     }
 
-    fn lasting(why: impl Into<String>) -> Fault {
+    pub(crate) fn lasting(why: impl Into<String>) -> Fault {
         Fault { why: why.into(), retry: Retry::Never }
     }
 }

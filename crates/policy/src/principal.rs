@@ -31,6 +31,9 @@ pub struct Principal {
     /// Whether a key may answer its tenant's approvals, as an admin may.
     #[serde(default, skip_serializing_if = "is_default")]
     pub can_approve: bool,
+    /// Whether a key is offered the search tools in place of its catalogue, as its grant may also say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_search: bool,
     /// A key's team.
     #[serde(default, skip_serializing_if = "is_default")]
     pub team: Option<Arc<str>>,
@@ -79,6 +82,7 @@ impl Principal {
             access_groups: Names::default(),
             role: None,
             can_approve: false,
+            tool_search: false,
             team: None,
             user: None,
             organization: None,

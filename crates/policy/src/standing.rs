@@ -130,7 +130,8 @@ impl<'a> Standing<'a> {
     /// Whether the key is offered the search tools in place of its catalogue.
     pub fn tool_search(&self) -> bool {
         let searches = |principal: &Principal| {
-            principal.grant.as_ref().is_some_and(|grant| grant.mcp_tool_search_enabled)
+            principal.tool_search
+                || principal.grant.as_ref().is_some_and(|grant| grant.mcp_tool_search_enabled)
         };
         self.key().is_some_and(searches) || self.within_run(|cap| !searches(cap.principal)).is_err()
     }

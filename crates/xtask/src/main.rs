@@ -9,6 +9,7 @@ mod parts;
 mod postgres;
 mod process;
 mod redis;
+mod search_eval;
 
 use std::process::ExitCode;
 
@@ -21,12 +22,15 @@ enum Task {
     TestFull(full::Options),
     /// Measure the release build beside nginx
     Bench(bench::Options),
+    /// Score tool search on a data set
+    SearchEval(search_eval::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::TestFull(options) => full::run(options),
         Task::Bench(options) => bench::run(options),
+        Task::SearchEval(options) => search_eval::run(options),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))

@@ -62,13 +62,16 @@ pub async fn list(access: &Arc<Access>, kind: ListKind) -> Result<Listed, Denial
     let parts = servers.into_iter().zip(catalogues).filter_map(|(server, catalogue)| {
         let permit = standing.server(server.id()).ok()?;
         let offers = catalogue.iter().flat_map(|catalogue| catalogue.offers.iter().enumerate());
-        let granted =
-            offers.filter(|(_, offer)| decide_listed(access, &permit, &server, kind, offer).is_ok());
+        let all_tools = kind == ListKind::Tools && permit.all_tools();
+        let granted = offers.filter(|(_, offer)| {
+            (all_tools && offer.utility.is_none())
+                || decide_listed(access, &permit, &server, kind, offer).is_ok()
+        });
         let shown = granted.map(|(index, _)| (index, false)).collect();
         Some(Part { server, catalogue, shown })
     });
     let mut parts: Vec<Part> = parts.collect();
-    if parts.len() > 1 {
+    if parts.len() > 1 && (names_are_uris(kind) || prefixes_overlap(&parts)) {
         settle_collisions(access, &standing, kind, &mut parts);
     }
     Ok(Listed { access: access.clone(), kind, parts })
@@ -87,6 +90,13 @@ fn only_pages_are_granted(access: &Access, server: &Server) -> bool {
     let standing = access.standing(state.policy());
     standing
         .is_ok_and(|standing| standing.server(server.id()).is_ok_and(|permit| permit.resources().is_err()))
+}
+
+/// Unless some server's names can begin as another's do, no two are the same.
+fn prefixes_overlap(parts: &[Part]) -> bool {
+    let mut stems: Vec<&str> = parts.iter().flat_map(|part| part.server.namer.stems()).collect();
+    stems.sort_unstable();
+    stems.windows(2).any(|pair| pair[1].starts_with(pair[0]))
 }
 
 /// What two servers both offer goes under its spare name on both, and so does what looks like a spare name.

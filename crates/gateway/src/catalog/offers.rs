@@ -11,7 +11,7 @@ use toolyard_wire::{Era, Json, Object, adapt};
 
 use super::{Utility, curate, portable, suspicion};
 use crate::Server;
-use crate::search::Index;
+use crate::search::{Index, Text};
 
 const MOST_WARNINGS: usize = 20;
 
@@ -184,12 +184,12 @@ impl Offers {
 
     /// The words of each offer: its server's name, its own, its title and its description.
     pub(crate) fn index(&self, server: &Server) -> &Index {
-        let text = |offer: &Offer| {
+        fn text<'a>(owner: &'a str, offer: &'a Offer) -> Text<'a> {
             let item = offer.own(Era::Modern).as_object().unwrap_or_default();
             let [title, description] = ["title", "description"].map(|key| item.str(key).unwrap_or_default());
-            [server.handle(), &offer.bare_name, &title, &description].join(" ")
-        };
-        self.index.get_or_init(|| Index::new(self.items.iter().map(text)))
+            Text { owner, name: &offer.bare_name, about: [title, description].join(" ") }
+        }
+        self.index.get_or_init(|| Index::new(self.items.iter().map(|offer| text(server.handle(), offer))))
     }
 
     pub(crate) fn iter(&self) -> std::slice::Iter<'_, Offer> {

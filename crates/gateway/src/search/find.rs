@@ -6,22 +6,24 @@ use toolyard_config::Agent;
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Json, Object, adapt};
 
-use super::words::{Index, Shelf, rank};
+use super::rank::{Basis, Hit, Index, Shelf, Text, rank};
 use crate::call::Failure;
 use crate::catalog::{Entry, Listed, Target, list, tool_id};
 use crate::{Access, View};
 
 pub(super) async fn tools(access: &Arc<Access>, query: &str, most: usize) -> Result<Object, Failure> {
     let listed = list(access, ListKind::Tools).await.map_err(Failure::Caller)?;
-    let state = access.tenant.state();
+    let state = access.tenant.full_state();
     let core = &state.search().core_tools;
+    let is_ranked = |entry: &Entry<'_>| !entry.offer.app_only && core.iter().all(|name| name != entry.name());
+    let candidates = Candidates::of(&listed, is_ranked);
+    let (ranked, basis) = candidates.best(access, query, most).await;
     let named = |name| listed.entries().find(|entry| entry.name() == name && !entry.offer.app_only);
     let first = core.iter().enumerate().filter(|(at, name)| !core[..*at].contains(name));
     let first = first.filter_map(|(_, name)| named(name.as_str()));
-    let is_ranked = |entry: &Entry<'_>| !entry.offer.app_only && core.iter().all(|name| name != entry.name());
-    let found = first.chain(best(&listed, query, most, is_ranked)).map(|entry| {
+    let found = first.map(|entry| (entry, None)).chain(ranked).map(|(entry, score)| {
         let tool = entry.own_json(access.client.era());
-        if access.view == View::Proxy {
+        let described = if access.view == View::Proxy {
             summary(
                 Object::new().with("tool_id", tool_id(entry.server(), entry.offer)),
                 entry.name(),
@@ -30,9 +32,10 @@ pub(super) async fn tools(access: &Arc<Access>, query: &str, most: usize) -> Res
             )
         } else {
             summary(Object::new(), entry.name(), tool, &["inputSchema"])
-        }
+        };
+        scored(described, score)
     });
-    Ok(with_outcomes(&found.collect::<Vec<_>>(), &listed))
+    Ok(result(&found.collect::<Vec<_>>(), Some(&listed), basis))
 }
 
 pub(super) fn schema(target: &Target, access: &Access) -> Object {
@@ -45,39 +48,68 @@ pub(super) fn schema(target: &Target, access: &Access) -> Object {
 
 pub(super) async fn prompts(access: &Arc<Access>, query: &str, most: usize) -> Result<Object, Failure> {
     let listed = list(access, ListKind::Prompts).await.map_err(Failure::Caller)?;
-    let found = best(&listed, query, most, |_| true).into_iter().map(|entry| {
-        summary(Object::new(), entry.name(), entry.own_json(access.client.era()), &["arguments"])
+    let (found, basis) = Candidates::of(&listed, |_| true).best(access, query, most).await;
+    let found = found.into_iter().map(|(entry, score)| {
+        scored(
+            summary(Object::new(), entry.name(), entry.own_json(access.client.era()), &["arguments"]),
+            score,
+        )
     });
-    Ok(with_outcomes(&found.collect::<Vec<_>>(), &listed))
+    Ok(result(&found.collect::<Vec<_>>(), Some(&listed), basis))
 }
 
-pub(super) fn agents(access: &Access, query: &str, most: usize) -> Object {
-    let state = access.tenant.state();
-    let agents = state.agents();
-    let text = |Agent { name, description, instructions, model, .. }: &Agent| {
-        let others = [description, model, instructions].into_iter().flatten();
-        others.fold(name.clone(), |text, more| text + " " + more)
-    };
-    let shelf = Shelf { index: &Index::new(agents.iter().map(text)), open: vec![true; agents.len()] };
-    let found: Vec<_> = rank(query, &[shelf], most).into_iter().map(|(_, at)| &agents[at]).collect();
-    adapt::text_result(Json::of(&found).text())
-}
-
-fn best<'a>(
-    listed: &'a Listed,
-    query: &str,
-    most: usize,
-    is_ranked: impl Fn(&Entry<'_>) -> bool,
-) -> Vec<Entry<'a>> {
-    let (mut shelves, mut entries) = (Vec::new(), Vec::new());
-    for (server, offers, shown) in listed.by_server() {
-        let mut ranked = vec![None; offers.iter().len()];
-        shown.filter(|(_, entry)| is_ranked(entry)).for_each(|(at, entry)| ranked[at] = Some(entry));
-        shelves
-            .push(Shelf { index: offers.index(server), open: ranked.iter().map(Option::is_some).collect() });
-        entries.push(ranked);
+pub(super) async fn agents(access: &Access, query: &str, most: usize) -> Object {
+    fn text(Agent { name, description, instructions, model, .. }: &Agent) -> Text<'_> {
+        let about: Vec<_> =
+            [description, model, instructions].into_iter().flatten().map(String::as_str).collect();
+        Text { owner: "", name, about: about.join(" ") }
     }
-    rank(query, &shelves, most).into_iter().filter_map(|(shelf, at)| entries[shelf][at]).collect()
+    let state = access.tenant.full_state();
+    let agents = state.agents();
+    let index = Index::new(agents.iter().map(text));
+    let shelves = [Shelf { index: &index, open: vec![true; agents.len()] }];
+    let (hits, basis) = rank(&access.tenant, query, &shelves, most).await;
+    let found = hits.iter().map(|hit| scored(Json::of(&agents[hit.at]), shown_score(hit, basis)));
+    result(&found.collect::<Vec<_>>(), None, basis)
+}
+
+/// The part of a listing that is ranked, by server.
+struct Candidates<'a> {
+    shelves: Vec<Shelf<'a>>,
+    entries: Vec<Vec<Option<Entry<'a>>>>,
+}
+
+impl<'a> Candidates<'a> {
+    fn of(listed: &'a Listed, is_ranked: impl Fn(&Entry<'_>) -> bool) -> Candidates<'a> {
+        let (mut shelves, mut entries) = (Vec::new(), Vec::new());
+        for (server, offers, shown) in listed.by_server() {
+            let mut ranked = vec![None; offers.iter().len()];
+            shown.filter(|(_, entry)| is_ranked(entry)).for_each(|(at, entry)| ranked[at] = Some(entry));
+            shelves.push(Shelf {
+                index: offers.index(server),
+                open: ranked.iter().map(Option::is_some).collect(),
+            });
+            entries.push(ranked);
+        }
+        Candidates { shelves, entries }
+    }
+
+    async fn best(self, access: &Access, query: &str, most: usize) -> (Vec<(Entry<'a>, Option<f64>)>, Basis) {
+        let (hits, basis) = rank(&access.tenant, query, &self.shelves, most).await;
+        let found =
+            hits.iter().filter_map(|hit| Some((self.entries[hit.shelf][hit.at]?, shown_score(hit, basis))));
+        (found.collect(), basis)
+    }
+}
+
+/// A score by words has no scale that would mean anything to a caller.
+fn shown_score(hit: &Hit, basis: Basis) -> Option<f64> {
+    (basis == Basis::Blend).then(|| (f64::from(hit.score) * 1000.0).round() / 1000.0)
+}
+
+fn scored(summary: Json, score: Option<f64>) -> Json {
+    let Some(score) = score else { return summary };
+    summary.as_object().unwrap_or_default().with("score", Json::of(&score)).into()
 }
 
 fn summary(start: Object, name: &str, definition: &Json, also: &[&'static str]) -> Json {
@@ -90,11 +122,15 @@ fn summary(start: Object, name: &str, definition: &Json, also: &[&'static str]) 
     summary.into()
 }
 
-/// A search that missed a server says so, as a listing does.
-fn with_outcomes(found: &[Json], listed: &Listed) -> Object {
-    let result = adapt::text_result(Json::array_of(found).text());
-    if listed.outcomes().all(|(_, outcome)| outcome.is_ok()) {
-        return result;
+/// A search that missed a server says so, as a listing does. So does one that had to do without embeddings.
+fn result(found: &[Json], listed: Option<&Listed>, basis: Basis) -> Object {
+    let mut meta = Object::new();
+    if let Some(listed) = listed.filter(|listed| listed.outcomes().any(|(_, outcome)| outcome.is_err())) {
+        meta.set(Listed::OUTCOMES_KEY, listed.outcomes_json());
     }
-    result.with("_meta", Object::new().with(Listed::OUTCOMES_KEY, listed.outcomes_json()))
+    if basis == Basis::Fallback {
+        meta.set("dev.toolyard/ranking", "words");
+    }
+    let result = adapt::text_result(Json::array_of(found).text());
+    if meta.is_empty() { result } else { result.with("_meta", meta) }
 }

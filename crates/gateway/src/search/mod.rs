@@ -4,6 +4,8 @@
 
 mod definitions;
 mod find;
+mod meaning;
+mod rank;
 mod words;
 
 use std::sync::Arc;
@@ -12,7 +14,8 @@ use toolyard_policy::Standing;
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Json, Kind, Object};
 
-pub(crate) use words::Index;
+pub(crate) use meaning::Meanings;
+pub(crate) use rank::{Index, Text};
 
 use crate::call::{Call, CallError, CallKind, Failure, Reply};
 use crate::catalog::{Target, resolve_id, resolve_name};
@@ -102,7 +105,7 @@ impl Finder {
                 return self.unwrap(access, call, &subject, &arguments).await.map(Step::Send);
             }
             Finder::GetToolSchema => find::schema(&self.target(access, &subject).await?, access),
-            Finder::AgentSearch => find::agents(access, &subject, most(access, &arguments)?),
+            Finder::AgentSearch => find::agents(access, &subject, most(access, &arguments)?).await,
             Finder::SkillSearch => find::prompts(access, &subject, most(access, &arguments)?).await?,
             Finder::ToolSearch | Finder::SearchTools => {
                 find::tools(access, &subject, most(access, &arguments)?).await?

@@ -19,78 +19,59 @@ const STOP_WORDS: &[&str] = &[
 ];
 
 /// The words of a list of texts.
-pub(crate) struct Index {
+#[derive(Default)]
+pub(super) struct Words {
     /// For each word, the texts that have it and how often.
     postings: HashMap<String, Vec<(u32, f32)>>,
     lengths: Vec<u32>,
 }
 
-/// An index, and which of its texts the caller may find.
-pub(super) struct Shelf<'a> {
-    pub(super) index: &'a Index,
-    pub(super) open: Vec<bool>,
-}
-
-impl Index {
-    pub(crate) fn new(texts: impl Iterator<Item = String>) -> Index {
-        let mut index = Index { postings: HashMap::new(), lengths: Vec::new() };
-        for (at, text) in (0..).zip(texts) {
-            let words = words(&text);
-            index.lengths.push(words.len() as u32);
-            for word in words {
-                let postings = index.postings.entry(word).or_default();
-                match postings.last_mut() {
-                    Some((last, count)) if *last == at => *count += 1.0,
-                    _ => postings.push((at, 1.0)),
-                }
+impl Words {
+    pub(super) fn add(&mut self, text: &str) {
+        let (at, words) = (self.lengths.len() as u32, words(text));
+        self.lengths.push(words.len() as u32);
+        for word in words {
+            let postings = self.postings.entry(word).or_default();
+            match postings.last_mut() {
+                Some((last, count)) if *last == at => *count += 1.0,
+                _ => postings.push((at, 1.0)),
             }
         }
-        index
+    }
+
+    fn having<'a>(&'a self, word: &str, open: &'a [bool]) -> impl Iterator<Item = (usize, f32)> + use<'a> {
+        let postings = self.postings.get(word).map_or(&[][..], Vec::as_slice);
+        postings.iter().map(|&(at, count)| (at as usize, count)).filter(|(at, _)| open[*at])
     }
 }
 
-impl Shelf<'_> {
-    fn having(&self, word: &str) -> impl Iterator<Item = (usize, f32)> {
-        let postings = self.index.postings.get(word).into_iter().flatten();
-        postings.map(|&(at, count)| (at as usize, count)).filter(|(at, _)| self.open[*at])
-    }
-}
-
-/// The shelf and place of the `most` best texts that share a word with `query`. Texts that are not open count
-/// for nothing, so the order tells nothing about them.
-pub(super) fn rank(query: &str, shelves: &[Shelf<'_>], most: usize) -> Vec<(usize, usize)> {
-    let lengths = shelves.iter().flat_map(|shelf| shelf.index.lengths.iter().zip(&shelf.open));
+/// A score for each text of each list, as if only the open ones existed. It is 0 where no word is shared.
+pub(super) fn scores(query: &str, lists: &[(&Words, &[bool])]) -> Vec<Vec<f32>> {
+    let lengths = lists.iter().flat_map(|(list, open)| list.lengths.iter().zip(*open));
     let (texts, total) = lengths
         .filter(|(_, open)| **open)
         .fold((0u64, 0u64), |(texts, total), (length, _)| (texts + 1, total + u64::from(*length)));
-    let (texts, usual_length) = (texts as f32, total as f32 / texts as f32);
+    let (texts, per_word) = (texts as f32, LENGTH_WEIGHT * texts as f32 / total as f32);
 
-    let mut scores: Vec<Vec<f32>> = shelves.iter().map(|shelf| vec![0.0; shelf.open.len()]).collect();
+    let mut scores: Vec<Vec<f32>> = lists.iter().map(|(_, open)| vec![0.0; open.len()]).collect();
     let mut seen = HashSet::new();
     for word in words(query).into_iter().filter(|word| seen.insert(word.clone())) {
-        let holders = shelves.iter().map(|shelf| shelf.having(&word).count()).sum::<usize>() as f32;
+        let holders = lists.iter().map(|(list, open)| list.having(&word, open).count()).sum::<usize>() as f32;
         let rarity = ((texts - holders + 0.5) / (holders + 0.5)).ln_1p();
-        for (shelf, scores) in shelves.iter().zip(&mut scores) {
-            for (at, count) in shelf.having(&word) {
-                let length = shelf.index.lengths[at] as f32 / usual_length;
-                let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length);
+        for ((list, open), scores) in lists.iter().zip(&mut scores) {
+            for (at, count) in list.having(&word, open) {
+                let damping = SATURATION * (1.0 - LENGTH_WEIGHT + per_word * list.lengths[at] as f32);
                 scores[at] += rarity * count / (count + damping);
             }
         }
     }
+    scores
+}
 
-    let scored = scores
-        .iter()
-        .enumerate()
-        .flat_map(|(shelf, scores)| scores.iter().enumerate().map(move |(at, score)| (*score, (shelf, at))));
-    let mut found: Vec<_> = scored.filter(|(score, _)| *score > 0.0).collect();
-    let best_first = |a: &(f32, _), b: &(f32, (usize, usize))| b.0.total_cmp(&a.0).then(Ord::cmp(&a.1, &b.1));
-    if found.len() > most {
-        found.select_nth_unstable_by(most, best_first);
-        found.truncate(most);
-    }
-    found.sort_unstable_by(best_first);
-    found.into_iter().map(|(_, place)| place).collect()
+/// A name as a model has seen its words written: `getUser_id` becomes `get User id`.
+pub(super) fn spaced(name: &str) -> String {
+    let runs = name.split(|c: char| !c.is_alphanumeric()).filter(|run| !run.is_empty());
+    runs.flat_map(parts).collect::<Vec<_>>().join(" ")
 }
 
 fn words(text: &str) -> Vec<String> {
@@ -142,18 +123,5 @@ mod tests {
         ] {
             assert_eq!(words(text).join(" "), expected);
         }
-    }
-
-    #[test]
-    fn a_rare_word_counts_most_and_closed_texts_count_for_nothing() {
-        let texts = ["read file", "write file", "read mail", "mail", "mail", "mail", "clock"];
-        let index = Index::new(texts.into_iter().map(String::from));
-        let ranked = |open: [u8; 7], most| {
-            let shelves = [Shelf { index: &index, open: open.map(|open| open == 1).into() }];
-            rank("mailing files", &shelves, most).into_iter().map(|(_, at)| at).collect::<Vec<_>>()
-        };
-        assert_eq!(ranked([1; 7], 3), [0, 1, 3]);
-        assert_eq!(ranked([1, 1, 1, 0, 0, 0, 1], 9), [2, 0, 1]);
-        assert!(ranked([0; 7], 9).is_empty() && ranked([1; 7], 0).is_empty());
     }
 }

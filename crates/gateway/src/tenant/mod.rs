@@ -56,7 +56,8 @@ pub struct Tenant {
     pub(crate) meters: Meters,
     pub(crate) checks: Checks,
     pub(crate) runs: Runs,
-    models: toolyard_model::Clients,
+    pub(crate) models: toolyard_model::Clients,
+    pub(crate) meanings: crate::search::Meanings,
 }
 
 impl Tenant {
@@ -92,6 +93,7 @@ impl Tenant {
             checks: Checks::new(),
             runs: Runs::default(),
             models: Default::default(),
+            meanings: Default::default(),
         })
     }
 

@@ -67,6 +67,7 @@ pub(super) fn apply(body: &Body, principal: &mut Principal) -> Result<()> {
             body.set("allowed_routes", &mut principal.allowed_routes)?;
             body.set("key_type", &mut principal.key_type)?;
             body.set("role", &mut principal.role)?;
+            body.set("tool_search", &mut principal.tool_search)?;
             body.set("can_approve", &mut principal.can_approve)?;
             body.set("tags", &mut principal.tags)?;
             apply_expiry(body, principal)?;
@@ -279,6 +280,7 @@ impl Call {
                 "key_type": principal.key_type,
                 "role": principal.role,
                 "can_approve": principal.can_approve,
+                "tool_search": principal.tool_search,
                 "tags": principal.tags,
                 "expires": principal.expires.map(|time| format!("{time:.6}")),
                 "is_config": principal.from_file,

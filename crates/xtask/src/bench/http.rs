@@ -8,24 +8,24 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 /// One connection, on which requests and responses take turns.
-pub(super) struct Connection {
+pub(crate) struct Connection {
     stream: TcpStream,
     buffer: Vec<u8>,
 }
 
-pub(super) struct Message<'a> {
+pub(crate) struct Message<'a> {
     /// The request or status line, and the headers.
-    pub(super) head: &'a [u8],
-    pub(super) body: &'a [u8],
+    pub(crate) head: &'a [u8],
+    pub(crate) body: &'a [u8],
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream) -> Result<Connection> {
+    pub(crate) fn new(stream: TcpStream) -> Result<Connection> {
         stream.set_nodelay(true)?;
         Ok(Connection { stream, buffer: Vec::with_capacity(16 << 10) })
     }
 
-    pub(super) async fn send(&mut self, parts: &[&[u8]; 4]) -> Result<()> {
+    pub(crate) async fn send(&mut self, parts: &[&[u8]; 4]) -> Result<()> {
         let mut slices = parts.map(std::io::IoSlice::new);
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
@@ -35,7 +35,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) async fn receive(&mut self) -> Result<Message<'_>> {
+    pub(crate) async fn receive(&mut self) -> Result<Message<'_>> {
         self.buffer.clear();
         let start = loop {
             self.read_more().await?;

@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::http::{Connection, header};
+use super::search::QUERY;
 use super::upstream::FILLER;
 
 pub(super) const LEGACY: &str = "2025-11-25";
@@ -22,6 +23,7 @@ pub(super) enum Work {
     SmallCall,
     LargeResult,
     Listing,
+    Search,
 }
 
 impl Work {
@@ -106,7 +108,11 @@ impl Client {
                 "POST /mcp HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {KEY}\r\n\
                  content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
             ),
-            tool: format!("{prefix}{}", if load.work == Work::LargeResult { "large" } else { "echo" }),
+            tool: match load.work {
+                Work::Search => "mcp_tool_search".into(),
+                Work::LargeResult => format!("{prefix}large"),
+                _ => format!("{prefix}echo"),
+            },
             meta: String::new(),
             id: (number as u64 + 1) * 1_000_000_000,
         };
@@ -159,6 +165,9 @@ impl Client {
             Work::Listing => {
                 format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/list","params":{{{meta}}}}}"#)
             }
+            Work::Search => format!(
+                r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"query":"{QUERY}"}}{comma}{meta}}}}}"#
+            ),
             _ => format!(
                 r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"text":"call {id}."}}{comma}{meta}}}}}"#
             ),
@@ -192,6 +201,7 @@ fn answers(body: &[u8], work: Work, id: u64) -> bool {
     has_id
         && match work {
             Work::SmallCall => echoes(""),
+            Work::Search => after("needle".into()).is_some() && after("server_outcomes".into()).is_none(),
             Work::LargeResult => echoes(&FILLER),
             Work::Listing => memmem::find_iter(body, br#""inputSchema""#).count() == work.tools(),
         }

@@ -5,6 +5,7 @@ mod http;
 mod load;
 mod machine;
 mod nginx;
+mod search;
 mod startup;
 mod stored;
 mod upstream;
@@ -16,8 +17,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+pub(crate) use self::http::Connection;
 use self::load::Work;
 use self::machine::Cores;
+pub(crate) use self::upstream::Upstream;
 use crate::cargo;
 
 /// One line of the report, or one for each era.
@@ -52,6 +55,7 @@ const SCENARIOS: &[Scenario] = &[
         columns: calls::COLUMNS,
         measure: |bench| calls::compare(bench, Work::Listing, 4),
     },
+    Scenario { name: "Word search over 10,000 tools", columns: search::COLUMNS, measure: search::words },
     Scenario { name: "Start with no servers", columns: startup::COLUMNS, measure: startup::empty },
     Scenario {
         name: "Start with 1,000 tenants of 5 lazy servers",

@@ -19,18 +19,23 @@ pub(super) static FILLER: LazyLock<String> =
     LazyLock::new(|| r"The quick brown fox jumps over the lazy dog, and runs far away\n".repeat(1 << 14));
 
 /// Serves on a thread of its own until it is dropped.
-pub(super) struct Upstream {
-    pub(super) address: SocketAddr,
+pub(crate) struct Upstream {
+    pub(crate) address: SocketAddr,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Upstream {
     /// The first two tools are `echo` and `large`.
     pub(super) fn start(tools: usize) -> Result<Upstream> {
+        Upstream::offering(catalogue(tools))
+    }
+
+    /// `catalogue` is a JSON array of tools.
+    pub(crate) fn offering(catalogue: String) -> Result<Upstream> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let address = listener.local_addr()?;
-        let catalogue: Arc<str> = catalogue(tools).into();
+        let catalogue: Arc<str> = catalogue.into();
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let catalogue = catalogue.clone();
