@@ -1,6 +1,6 @@
 //! A REST API as a server, behind the one call path.
 
-use toolyard_testkit::{Door, Ending, HttpReply, List, Mock, Received, Value, Yard, json, until};
+use toolyard_testkit::{Door, Ending, HttpReply, List, Mock, Received, Value, Yard, eventually, json, until};
 
 use crate::audit::records;
 use crate::support::{ANN, assert_contains, assert_lacks, launch, one_server, patient, reason, serve_one};
@@ -115,9 +115,10 @@ async fn an_http_error_is_a_result_that_hides_the_credential_and_spares_the_brea
 }
 
 #[tokio::test]
-async fn a_call_is_never_sent_twice_and_a_dead_api_opens_the_breaker() {
+async fn a_call_is_never_sent_twice_and_a_dead_api_is_down_until_it_answers() {
     let mock = api();
-    let yard = from_file(&mock, json!({"timeout": "2s"})).await;
+    let yard =
+        from_file(&mock, json!({"timeout": "2s", "retry": {"breaker_open": "1s", "backoff": "100ms"}})).await;
     let client = yard.client(Door::LEGACY).await;
     assert_contains(reason(&client.call("up-deleteNote", json!({"id": "cut"})).await), "uncertain");
     assert_contains(reason(&client.call("up-deleteNote", json!({"id": "hang"})).await), "timed out");
@@ -125,8 +126,14 @@ async fn a_call_is_never_sent_twice_and_a_dead_api_opens_the_breaker() {
     until("a probe", || mock.received().iter().any(|request| request.verb == "HEAD")).await;
 
     mock.stop().await;
-    toolyard_testkit::eventually("the breaker to open", async || {
-        reason(&client.call("up-getNote", json!({"id": "1"})).await).contains("circuit breaker").then_some(())
+    reason(&client.call("up-getNote", json!({"id": "1"})).await);
+    let is_down = async || {
+        yard.status_of("up").await["error"].as_str().is_some_and(|why| why.starts_with("cannot connect"))
+    };
+    eventually("a reconnect to fail", async || is_down().await.then_some(())).await;
+    mock.resume();
+    eventually("a call to pass", async || {
+        (client.call("up-getNote", json!({"id": "1"})).await["result"]["isError"] == false).then_some(())
     })
     .await;
 }

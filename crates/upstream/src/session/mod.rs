@@ -49,6 +49,8 @@ pub(crate) struct Attempt {
 pub(crate) struct Learned {
     passed_preflight: bool,
     old_sse: bool,
+    /// A REST API has failed a probe, and passed none since.
+    api_is_down: bool,
 }
 
 pub(crate) struct Session {

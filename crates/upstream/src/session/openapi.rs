@@ -12,6 +12,7 @@ use url::Url;
 
 use super::http::{Refusal, misconfigured, read_body, unanswered};
 use super::{Attempt, Link, Session, in_time};
+use crate::connection::Shared;
 use crate::net::{Client, ShowRedirects};
 use crate::openapi::{self, Site};
 use crate::supervisor::Fault;
@@ -39,7 +40,12 @@ pub(super) async fn connect(
         }
     };
     let site = Site::new(&api, config, settings).map_err(unusable)?;
-    attempt.session(Link::Rest(Rest { client, api, site })).serve(deadline).await
+    let rest = Rest { client, api, site };
+    // Reading a document says nothing about an API that was found dead.
+    if shared.lock().learned.api_is_down {
+        in_time(shared, deadline, rest.probe(shared)).await?;
+    }
+    attempt.session(Link::Rest(rest)).serve(deadline).await
 }
 
 async fn fetch(own: &Client, config: &HttpConfig, url: &str) -> Result<Api, Error> {
@@ -94,7 +100,7 @@ impl Rest {
         is_probe: bool,
     ) -> Result<Json, Error> {
         match request.method {
-            _ if is_probe => self.probe().await,
+            _ if is_probe => self.probe(&session.shared).await,
             "tools/list" => Ok(Object::new().with("tools", self.api.tools(&self.site)).into()),
             "tools/call" => self.call(session, &request.params).await.map(Json::from),
             "ping" => Ok(Json::EMPTY_OBJECT),
@@ -103,8 +109,12 @@ impl Rest {
     }
 
     /// Any status will do: the base need not be a page.
-    async fn probe(&self) -> Result<Json, Error> {
-        self.send(self.site.probe().map_err(unusable)?).await.map(|_| Json::EMPTY_OBJECT)
+    async fn probe(&self, shared: &Shared) -> Result<Json, Error> {
+        // Marked first, since one that hangs is dropped.
+        shared.lock().learned.api_is_down = true;
+        self.send(self.site.probe().map_err(unusable)?).await?;
+        shared.lock().learned.api_is_down = false;
+        Ok(Json::EMPTY_OBJECT)
     }
 
     async fn call(&self, session: &Session, params: &Object) -> Result<Object, Error> {
