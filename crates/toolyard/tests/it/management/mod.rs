@@ -20,9 +20,11 @@ macro_rules! on_both_databases {
     };
 }
 
+mod constraints;
 mod every_route;
 mod files;
 mod lifecycle;
+mod pins;
 mod principals;
 mod replicas;
 mod rights;
