@@ -38,6 +38,7 @@ impl Act<'_> {
         let (hash, user) = match (key, &access.caller().subject) {
             (Some(key), _) => (key.id.to_string(), key.user.as_deref()),
             (None, Subject::Key(presented)) => (presented.to_string(), None),
+            (None, Subject::Person(person)) => (person.id().to_string(), Some(person.user())),
             (None, _) => (MASTER_KEY_NAME.to_owned(), Some(MASTER_USER)),
         };
         let address = access.caller().address.map(|address| address.to_string());

@@ -12,6 +12,7 @@ mod audit;
 mod bundles;
 mod error;
 mod explain;
+mod jwt;
 mod ledger;
 mod mirror;
 mod notes;

@@ -85,7 +85,10 @@ impl Object {
         let Address { kind, id } = self.address();
         let mut document = Document::new(tenant.as_str(), kind, &id, &self.body())?;
         match self {
-            Object::Tenant(_) | Object::Allowance(_) => {}
+            Object::Allowance(_) => {}
+            Object::Tenant(tenant) => {
+                document.secrets = tenant.jwt.as_ref().and_then(|jwt| jwt.client_secret.clone())
+            }
             Object::Pins(pins) => document.secrets = Some(pins.sealed()),
             Object::Server(server) => {
                 document.names = server.words().map(str::to_owned).collect();
@@ -141,7 +144,7 @@ impl Object {
     /// The error says what is wrong without quoting the document.
     pub(crate) fn read(address: &Address, document: &Document) -> Result<Object, String> {
         let object = match address.kind {
-            TENANT => document.decode().map(Object::Tenant),
+            TENANT => StoredTenant::read(document).map(|tenant| Object::Tenant(tenant.into())),
             SERVER => StoredServer::read(document).map(|server| Object::Server(server.into())),
             TOOLSET => document.decode().map(Object::Toolset),
             ACCESS_GROUP => document.decode().map(Object::AccessGroup),

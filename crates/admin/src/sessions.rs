@@ -25,9 +25,9 @@ impl View<'_> {
     pub async fn sessions(&self) -> Result<Vec<SessionView>> {
         self.require_reader("list sessions")?;
         let sessions = self.access.tenant().all_sessions().await;
-        let show = |SessionOutline { id, key, is_master, client_info, opened, .. }| {
+        let show = |SessionOutline { id, key, person, is_master, client_info, opened, .. }| {
             let key = key.and_then(|hash| self.policy().principal(&PrincipalId::Key(hash)).cloned());
-            SessionView { id, key, is_master, client_info, opened }
+            SessionView { id, key: key.or(person.map(Arc::new)), is_master, client_info, opened }
         };
         Ok(sessions.into_iter().map(show).collect())
     }

@@ -32,6 +32,12 @@ impl Admin {
             state.fault().filter(|_| sees_all).map(str::to_owned).into_iter().collect();
         if sees_all {
             problems.extend_from_slice(state.problems());
+            if let Some(issuer) = state.issuer() {
+                problems.extend(issuer.fault());
+                let rival = self.gateway.rival_for(access.tenant().id(), issuer.settings());
+                problems
+                    .extend(rival.map(|_| "another tenant has the same `jwt` issuer and audience".into()));
+            }
             let stored = self.stored();
             problems.extend(stored.shelves.get(access.tenant().id()).into_iter().flat_map(Shelf::problems));
         }

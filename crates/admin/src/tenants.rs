@@ -8,8 +8,9 @@ use serde_json::Value;
 use toolyard_config::Quotas;
 use toolyard_gateway::Access;
 use toolyard_policy::{KeyHash, Principal, PrincipalId, Role, TenantId};
-use toolyard_store::{Filter, Paging};
+use toolyard_store::{Document, Filter, Paging};
 
+use crate::jwt::StoredJwt;
 use crate::notes::Fields;
 use crate::object::Object;
 use crate::plan::Plan;
@@ -26,6 +27,8 @@ pub struct StoredTenant {
     /// Those that differ from the operator's defaults.
     #[serde(default, deserialize_with = "known_quotas")]
     pub quotas: Fields,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) jwt: Option<StoredJwt>,
     #[serde(default, rename = "details")]
     pub notes: Fields,
 }
@@ -37,6 +40,8 @@ pub struct TenantEdit {
     pub suspended: Option<bool>,
     /// By name. A null returns a quota to the default.
     pub quotas: Fields,
+    /// Replaces the whole section. A null removes it.
+    pub jwt: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +52,9 @@ pub struct TenantView {
     pub status: &'static str,
     pub is_config: bool,
     pub quotas: Quotas,
+    /// As it was sent to the API, with the secret masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jwt: Option<Value>,
     pub servers: usize,
     pub stored_objects: usize,
     pub processes: usize,
@@ -59,7 +67,13 @@ pub struct TenantView {
 
 impl StoredTenant {
     pub fn new(name: TenantId) -> StoredTenant {
-        StoredTenant { name, suspended: false, quotas: Fields::new(), notes: Fields::new() }
+        StoredTenant { name, suspended: false, quotas: Fields::new(), jwt: None, notes: Fields::new() }
+    }
+
+    pub(crate) fn read(document: &Document) -> serde_json::Result<StoredTenant> {
+        let mut tenant: StoredTenant = document.decode()?;
+        tenant.jwt.iter_mut().for_each(|jwt| jwt.client_secret = document.secrets.clone());
+        Ok(tenant)
     }
 
     pub(crate) fn quotas_over(&self, defaults: &Quotas) -> Quotas {
@@ -176,6 +190,11 @@ impl Plan<'_> {
         overlay(&Quotas::default(), &edit.quotas).map_err(Error::malformed)?;
         tenant.quotas.extend(edit.quotas.clone());
         tenant.quotas.retain(|_, value| *value != Value::Null);
+        if let Some(sent) = &edit.jwt {
+            let gateway = self.view.admin.gateway();
+            let checked = || StoredJwt::new(sent, tenant.jwt.as_ref(), gateway, &tenant.name);
+            tenant.jwt = (!sent.is_null()).then(checked).transpose()?;
+        }
         self.stamp.put_on(&mut tenant.notes);
         self.turn_to(&tenant.name);
         self.put(Object::Tenant(tenant.into()));
@@ -213,6 +232,7 @@ impl View<'_> {
             status,
             is_config: state.as_ref().is_some_and(|state| state.is_in_file()),
             quotas: state.as_ref().map_or(&self.settings.quotas, |state| state.quotas()).clone(),
+            jwt: stored.and_then(|tenant| Some(tenant.jwt.as_ref()?.shown.clone())),
             servers: state.as_ref().map_or(0, |state| state.policy().servers().len()),
             stored_objects: self
                 .stored

@@ -1,10 +1,12 @@
 //! Who is calling, sealed tokens that clients hold for the gateway, and its signatures.
 
+mod issuer;
 mod keyring;
 mod random;
 mod seal;
 mod signing;
 
+pub use issuer::{BadToken, Issuer, Login, LoginError, Token};
 pub use keyring::{Holder, Keyring};
 pub use random::{mint_key, random_id};
 pub use seal::Sealer;

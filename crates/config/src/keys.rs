@@ -121,18 +121,22 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
 }
 
 fn read_limits(entry: &mut Section<'_>, limits: &mut Limits) {
-    limits.rpm = entry.read("rpm_limit", Field::count);
-    limits.parallel = entry.read("max_parallel_requests", Field::count);
+    read_rates(entry, limits);
     limits.budget = entry.read("max_budget", Field::amount);
     limits.budget_period_seconds =
         entry.read("budget_duration", Field::period).map(|time| time.as_secs().max(1));
+}
+
+pub(crate) fn read_rates(entry: &mut Section<'_>, limits: &mut Limits) {
+    limits.rpm = entry.read("rpm_limit", Field::count);
+    limits.parallel = entry.read("max_parallel_requests", Field::count);
     if let Some(servers) = entry.get("mcp_rpm_limit") {
         limits.server_rpm =
             servers.members().filter_map(|(name, rpm)| Some((name.to_owned(), rpm.count()?))).collect();
     }
 }
 
-fn read_grant(section: &mut Section<'_>) -> Grant {
+pub(crate) fn read_grant(section: &mut Section<'_>) -> Grant {
     let mut grant = Grant::default();
     for (key, list) in [
         ("mcp_servers", &mut grant.mcp_servers),

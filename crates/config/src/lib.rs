@@ -8,6 +8,7 @@ mod approvals;
 mod diagnostic;
 mod files;
 mod home;
+mod jwt;
 mod keys;
 mod load;
 mod mask;
@@ -26,6 +27,7 @@ mod variables;
 
 pub use approvals::{Approvals, Webhook};
 pub use diagnostic::{Diagnostic, Severity};
+pub use jwt::{ConsoleClient, Jwt};
 pub use load::{Config, load};
 pub use mask::MASK;
 pub use model::{Model, Models};

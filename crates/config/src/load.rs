@@ -10,7 +10,7 @@ use crate::read::{Field, Notes, Reader, Unknown};
 use crate::source::Dialect;
 use crate::tenant::Draft;
 use crate::variables::{Variables, read_env_file};
-use crate::{Diagnostic, Environment, Settings, Tenant, home, keys, profiles};
+use crate::{Diagnostic, Environment, Settings, Tenant, home, jwt, keys, profiles};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -51,6 +51,7 @@ pub fn load(files: &[PathBuf], env: &Environment) -> Result<Config, Diagnostic> 
                 folders.push(profiles::of_home(&top.field));
             }
             top.field = top.field.with_variables(&file.tenant_variables);
+            drafts.of(TenantId::default()).read_jwt(&mut top);
             entries.push(drafts.of(TenantId::default()).read_settings(&mut top));
             top.finish(if file.source.dialect == Dialect::Toolyard {
                 Unknown::Suspect
@@ -139,6 +140,7 @@ fn read_declared(part: &Field<'_>, draft: &mut Draft, settings: &Settings, mark:
         field.error("cannot be set for one tenant", "move it to the top of the file");
     }
     draft.read_overrides(&mut section);
+    draft.read_jwt(&mut section);
     let entries = draft.read_settings(&mut section);
     section.finish(Unknown::Suspect);
     draft.read_or_stop(&entries, settings, false, notes, mark);
@@ -169,6 +171,7 @@ impl Drafts<'_> {
     fn finish(mut self, notes: &Notes) -> Vec<Tenant> {
         let mut keys: Vec<_> = self.all.iter_mut().map(|draft| &mut draft.keys).collect();
         keys::refuse_shared(&mut keys, self.settings, notes);
+        jwt::refuse_shared(&mut self.all, notes);
         self.all.into_iter().map(|draft| draft.finish(notes)).collect()
     }
 }

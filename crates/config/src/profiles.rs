@@ -125,7 +125,7 @@ fn read_config(
     let root = Reader { source: &source, variables: Some(variables), notes }.root();
     let mark = notes.mark();
     let entries = root.within(Unknown::Foreign, |part| {
-        for field in part.all(Settings::KEYS).into_iter().chain(part.all(&["quotas", "env_file"])) {
+        for field in part.all(Settings::KEYS).into_iter().chain(part.all(&["quotas", "env_file", "jwt"])) {
             field.warn("is ignored in a profile", "set it in the file that `--config` names");
         }
         draft.read_overrides(part);

@@ -11,7 +11,8 @@ use crate::server::{Context, Roster};
 use crate::settings::{ServerDefaults, litellm};
 use crate::source::Dialect;
 use crate::{
-    Approvals, Author, Diagnostic, Model, Models, Naming, Quotas, RunSettings, Server, Settings, Severity,
+    Approvals, Author, Diagnostic, Jwt, Model, Models, Naming, Quotas, RunSettings, Server, Settings,
+    Severity,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,7 @@ pub struct Tenant {
     pub approvals: Approvals,
     pub runs: RunSettings,
     pub models: Models,
+    pub jwt: Option<Jwt>,
     /// Its settings are broken, and it has no servers, keys or agents.
     pub fault: Option<String>,
 }
@@ -86,6 +88,7 @@ impl Tenant {
             approvals: settings.approvals.clone(),
             runs: RunSettings::default(),
             models: Models::default(),
+            jwt: None,
             fault: None,
         }
     }
@@ -96,6 +99,8 @@ pub(crate) struct Draft {
     pub(crate) tenant: Tenant,
     pub(crate) keys: Vec<Key>,
     key_places: HashMap<String, usize>,
+    /// Points at where `jwt` is set.
+    pub(crate) jwt_place: Option<Diagnostic>,
     roster: Roster,
     defaults: ServerDefaults,
     aliases: BTreeMap<String, String>,
@@ -114,6 +119,7 @@ impl Draft {
             tenant: Tenant::new(id, settings),
             keys: Vec::new(),
             key_places: HashMap::new(),
+            jwt_place: None,
             roster: Roster::default(),
             defaults: settings.servers,
             aliases: BTreeMap::new(),
@@ -128,6 +134,13 @@ impl Draft {
     pub(crate) fn read_overrides(&mut self, part: &mut Section<'_>) {
         self.tenant.naming.read(part);
         self.defaults.read(part);
+    }
+
+    /// Only from the operator's files: a profile could otherwise claim another tenant's audience.
+    pub(crate) fn read_jwt(&mut self, part: &mut Section<'_>) {
+        let Some(field) = part.get("jwt") else { return };
+        self.tenant.jwt = Jwt::read(&field);
+        self.jwt_place = Some(field.locate(Diagnostic::error("", "")));
     }
 
     pub(crate) fn read_settings<'a>(&mut self, part: &mut Section<'a>) -> Entries<'a> {
@@ -267,7 +280,7 @@ impl Draft {
     pub(crate) fn finish(self, notes: &Notes) -> Tenant {
         let mut tenant = self.tenant;
         if tenant.fault.is_some() {
-            return Tenant { agents: Vec::new(), ..tenant };
+            return Tenant { agents: Vec::new(), jwt: None, ..tenant };
         }
         tenant.servers = self.roster.finish(notes);
         warn_of_unknown_servers(&self.keys, &tenant.servers, notes);

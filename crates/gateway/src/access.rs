@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use toolyard_policy::{Caller, Denial, Scope, Snapshot, Standing, Subject, TenantId};
 use toolyard_upstream::ClientId;
-use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Revision};
+use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Revision, Secret};
 
 use crate::mcp::Session;
 use crate::{Run, Tenant};
@@ -21,6 +21,8 @@ pub struct Access {
     pub(crate) caller: Caller,
     /// What is alive of the caller's run.
     pub(crate) run: Option<Arc<Run>>,
+    /// The JWT that a person came with.
+    pub(crate) token: Option<Secret>,
     pub door: Door,
     pub view: View,
     /// The request's headers, without the key. A server gets only those that its settings ask for.
@@ -103,7 +105,16 @@ impl Access {
     pub(crate) fn new(tenant: Arc<Tenant>, subject: Subject, door: Door) -> Access {
         let caller = Caller::new(tenant.id().clone(), subject);
         let client = Client::unannounced(Revision::NEWEST_LEGACY);
-        Access { tenant, caller, run: None, door, view: View::Merged, headers: HeaderMap::new(), client }
+        Access {
+            tenant,
+            caller,
+            run: None,
+            token: None,
+            door,
+            view: View::Merged,
+            headers: HeaderMap::new(),
+            client,
+        }
     }
 
     pub(crate) fn of_run(tenant: Arc<Tenant>, run: Arc<Run>, door: Door) -> Access {
@@ -129,6 +140,11 @@ impl Access {
 
     pub fn caller(&self) -> &Caller {
         &self.caller
+    }
+
+    /// The verified JWT that the caller came with. Only an `auth_type` that asks for it may use it.
+    pub fn token(&self) -> Option<&Secret> {
+        self.token.as_ref()
     }
 
     pub fn narrow(&mut self, scope: Scope) {
@@ -201,6 +217,7 @@ impl Access {
         match (&self.run, &self.caller.subject) {
             (Some(run), _) => run.id().to_string(),
             (_, Subject::Key(hash)) => hash.to_string(),
+            (_, Subject::Person(person)) => person.id().to_string(),
             (_, Subject::Master) => "master".into(),
             _ => "open".into(),
         }

@@ -111,6 +111,10 @@ pub(crate) fn attach(
 ) {
     let (common, caller) = (&access.tenant.common, Person::of(access));
     let now = Timestamp::now().as_second().unsigned_abs();
+    let team = access.standing(access.tenant.state().policy()).ok().and_then(|standing| {
+        let name = params.str("name").or_else(|| params.str("uri")).unwrap_or_default();
+        standing.acting_on(server.id(), &name).team().cloned()
+    });
     let mut claims = Object::new()
         .with("iss", common.settings().public_url.as_deref().unwrap_or(DEFAULT_ISSUER))
         .with("aud", wanted.audience.as_str())
@@ -121,7 +125,7 @@ pub(crate) fn attach(
         .with("key", caller.key.as_str())
         .with("key_alias", Json::of(&caller.key_alias))
         .with("user", Json::of(&caller.user))
-        .with("team", Json::of(&caller.team))
+        .with("team", Json::of(&team))
         .with("end_user", Json::of(&access.caller.end_user))
         .with("run", Json::of(&access.run().map(|run| run.id())))
         .with("server", server.name())

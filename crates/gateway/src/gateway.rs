@@ -9,7 +9,7 @@ use arc_swap::{ArcSwap, Guard};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use toolyard_auth::{Holder, Keyring, Sealer};
+use toolyard_auth::{BadToken, Holder, Keyring, Sealer, Token};
 use toolyard_config::{Config, Settings};
 use toolyard_policy::{KeyHash, Subject, TenantId};
 use toolyard_store::{Journal, SpendMark, Store};
@@ -19,6 +19,7 @@ use crate::assertion::SigningKeys;
 use crate::pin::FirstPins;
 use crate::replicas::Replicas;
 use crate::server::Shares;
+use crate::sign_in::Audiences;
 use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
 
 const BACKLOG_WAIT: Duration = Duration::from_secs(2);
@@ -48,6 +49,7 @@ pub(crate) struct Common {
     settings: ArcSwap<Settings>,
     pub(crate) private_paths: PrivatePaths,
     pub(crate) keyring: Keyring,
+    pub(crate) audiences: Audiences,
     pub(crate) sealer: Sealer,
     pub(crate) signing_keys: ArcSwap<SigningKeys>,
     pub(crate) store: Store,
@@ -74,6 +76,8 @@ pub enum Turned {
     UnknownTenant,
     #[error("This tenant is suspended. Ask the operator to resume it")]
     Suspended,
+    #[error(transparent)]
+    Token(#[from] BadToken),
 }
 
 impl Foundation {
@@ -100,6 +104,7 @@ impl Gateway {
             settings: ArcSwap::from_pointee(settings),
             private_paths: PrivatePaths::default(),
             keyring: Keyring::new(master_key),
+            audiences: Audiences::default(),
             sealer: Sealer::new(&store.sealing_key()),
             signing_keys: ArcSwap::from_pointee(SigningKeys::first(&store)),
             replicas: Replicas::new(store.clone()),
@@ -141,9 +146,13 @@ impl Gateway {
         self.common.keyring.holder(key)
     }
 
-    /// Lets a key into its tenant. `under` is the tenant that the request's path names, if it names one.
+    /// Lets a key or a JWT into its tenant. `under` is the tenant that the request's path names, if it names one.
     pub fn admit(&self, key: &str, under: Option<&str>, door: Door) -> Result<Access, Turned> {
-        self.admit_hashed(KeyHash::of(key), key.starts_with(RUN_TOKEN_PREFIX), under, door)
+        let hash = KeyHash::of(key);
+        if Token::resembles(key) && self.holder(&hash).is_none() {
+            return self.admit_token(key, under, door);
+        }
+        self.admit_hashed(hash, key.starts_with(RUN_TOKEN_PREFIX), under, door)
     }
 
     /// As [`Gateway::admit`], for a caller who has proved earlier to hold the key.

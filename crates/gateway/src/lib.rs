@@ -14,6 +14,7 @@ mod pin;
 mod run;
 mod search;
 mod server;
+mod sign_in;
 mod stand_in;
 mod tenant;
 

@@ -235,7 +235,7 @@ impl Access {
     pub fn open_run(&self, terms: RunTerms) -> Access {
         let run = self.tenant.add_run(self.caller.clone(), self.run.clone(), terms);
         let mut access = Access::of_run(self.tenant.clone(), run, Door::Agent);
-        access.headers = self.headers.clone();
+        (access.headers, access.token) = (self.headers.clone(), self.token.clone());
         access
     }
 }

@@ -2,28 +2,39 @@
 
 use std::net::IpAddr;
 
+use futures_util::future::BoxFuture;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
+use toolyard_auth::BadToken;
 use toolyard_gateway::{Access, Door, Turned};
 use toolyard_policy::{Denial, KeyHash};
 
-use crate::App;
 use crate::reply::Rejection;
-use crate::router::Style;
+use crate::router::{Style, split_tenant};
+use crate::{App, resource};
 
 const LITELLM_KEY: HeaderName = HeaderName::from_static("x-litellm-api-key");
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const END_USER: [HeaderName; 2] =
     [HeaderName::from_static("x-litellm-end-user-id"), HeaderName::from_static("x-litellm-customer-id")];
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const INSUFFICIENT_SCOPE: &str = "insufficient_scope";
 const LONGEST_END_USER: usize = 256;
 
 /// The route that a request is for.
 pub(crate) struct Wanted<'a> {
     pub(crate) method: &'a Method,
     pub(crate) path: &'a str,
+    /// With its `/p/{tenant}`.
+    pub(crate) whole_path: &'a str,
     pub(crate) tenant: Option<&'a str>,
     pub(crate) style: Style,
+}
+
+/// What [`admit`] needs to have finished, if the request holds a token that cannot be verified yet.
+pub(crate) fn fetch_keys(app: &App, headers: &HeaderMap, path: &str) -> Option<BoxFuture<'static, ()>> {
+    let value = key_header(headers, Style::Api)?.to_str().ok()?;
+    app.gateway().fetch_keys_for(bearer(value).unwrap_or(value), split_tenant(path).0)
 }
 
 pub(crate) fn admit(
@@ -32,7 +43,15 @@ pub(crate) fn admit(
     peer: IpAddr,
     wanted: Wanted<'_>,
 ) -> Result<Access, Rejection> {
-    let refuse = |status, kind, message: String| refusal(wanted.style, status, kind, message);
+    let challenge = |error| resource::challenge(app, &headers, wanted.whole_path, error);
+    let refuse_with = |error, status, kind, message: String| {
+        let rejection = refusal(wanted.style, status, kind, message);
+        match status == StatusCode::UNAUTHORIZED || error == Some(INSUFFICIENT_SCOPE) {
+            true => rejection.with_header(header::WWW_AUTHENTICATE, challenge(error)),
+            false => rejection,
+        }
+    };
+    let refuse = |status, kind, message: String| refuse_with(None, status, kind, message);
     let sent = key_header(&headers, wanted.style).cloned();
     let key = sent.as_ref().and_then(|value| value.to_str().ok()).map(|value| bearer(value).unwrap_or(value));
     let door = if wanted.style == Style::Protocol { Door::Http } else { Door::Rest };
@@ -40,10 +59,22 @@ pub(crate) fn admit(
     let mut access = match key.map(|key| app.gateway().admit(key, wanted.tenant, door)) {
         Some(Ok(access)) => access,
         // Some clients cannot be told to send no key at all.
-        None | Some(Err(Turned::UnknownKey)) if is_open => app.gateway().admit_anyone(door),
+        None | Some(Err(Turned::UnknownKey | Turned::Token(BadToken::Stranger))) if is_open => {
+            app.gateway().admit_anyone(door)
+        }
         None => {
             let why = "No key was sent. Send one as `Authorization: Bearer KEY`, or in `x-litellm-api-key`";
             return Err(refuse(StatusCode::UNAUTHORIZED, "auth_error", why.to_owned()));
+        }
+        Some(Err(Turned::Token(bad))) => {
+            let (error, status) = match bad {
+                BadToken::Scope(_) => (INSUFFICIENT_SCOPE, StatusCode::FORBIDDEN),
+                // A 401 would make the client throw away a token that may be good.
+                BadToken::NoKeys => ("", StatusCode::SERVICE_UNAVAILABLE),
+                _ => ("invalid_token", StatusCode::UNAUTHORIZED),
+            };
+            let kind = if bad == BadToken::Expired { "expired_key" } else { "auth_error" };
+            return Err(refuse_with(Some(error), status, kind, bad.to_string()));
         }
         Some(Err(turned)) => {
             let status = match turned {
@@ -78,18 +109,14 @@ pub(crate) fn admit(
 }
 
 fn refusal(style: Style, status: StatusCode, kind: &str, message: String) -> Rejection {
-    let rejection = match style {
+    match style {
         Style::Protocol => Rejection::detail(status, message),
         Style::Api => Rejection::typed(status, kind, message),
         Style::Runs => {
             let code = (status == StatusCode::UNAUTHORIZED).then_some("invalid_api_key");
             crate::runs::rejection(status, code, None, &message)
         }
-    };
-    if status != StatusCode::UNAUTHORIZED {
-        return rejection;
     }
-    rejection.with_header(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"toolyard\""))
 }
 
 /// Beside `x-litellm-api-key`, `Authorization` is the caller's token for a server.

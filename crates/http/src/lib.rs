@@ -17,6 +17,7 @@ mod manage;
 mod mcp;
 mod pages;
 mod reply;
+mod resource;
 mod rest;
 mod router;
 mod runs;

@@ -43,6 +43,7 @@ fn table() -> Table {
     let mut table = Table::default();
     health::register(&mut table);
     mcp::register(&mut table);
+    crate::resource::register(&mut table);
     rest::register(&mut table);
     audit::register(&mut table);
     manage::register(&mut table);
@@ -120,6 +121,11 @@ impl Router {
         }
         Router(router)
     }
+
+    pub(crate) fn is_mcp(&self, path: &str) -> bool {
+        let is_mcp = |route: &Route| matches!(route.target, Target::Keyed(Style::Protocol, _));
+        self.0.at(path).is_ok_and(|found| found.value.iter().any(is_mcp))
+    }
 }
 
 impl App {
@@ -130,7 +136,7 @@ impl App {
     ) -> impl Future<Output = Response> + use<> {
         let shared_with = guard::check(self, &request);
         let started = match &shared_with {
-            Ok(_) => self.dispatch(request, peer),
+            Ok(_) => self.dispatch_when_ready(request, peer),
             Err(rejection) => Err(rejection.clone()),
         };
         let shared_with = shared_with.ok().flatten();
@@ -145,6 +151,22 @@ impl App {
             }
             response
         }
+    }
+
+    /// Only a token whose issuer's keys must first be fetched has to wait.
+    fn dispatch_when_ready(
+        self: &Arc<App>,
+        request: Request<hyper::body::Incoming>,
+        peer: IpAddr,
+    ) -> Result<BoxFuture<'static, Outcome>, Rejection> {
+        let Some(fetch) = authenticate::fetch_keys(self, request.headers(), request.uri().path()) else {
+            return self.dispatch(request, peer);
+        };
+        let app = self.clone();
+        Ok(Box::pin(async move {
+            fetch.await;
+            app.dispatch(request, peer)?.await
+        }))
     }
 
     fn dispatch(
@@ -184,7 +206,8 @@ impl App {
             }
             Target::Keyed(style, handler) => (*style, handler),
         };
-        let wanted = authenticate::Wanted { method: &head.method, path, tenant, style };
+        let wanted =
+            authenticate::Wanted { method: &head.method, path, whole_path: head.uri.path(), tenant, style };
         let access = authenticate::admit(self, std::mem::take(&mut head.headers), peer, wanted)?;
         Ok(handler(Incoming { app: self.clone(), access, param, uri: head.uri, body, passage }))
     }

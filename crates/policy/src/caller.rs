@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::{KeyHash, Run, Scope, TenantId};
+use crate::{KeyHash, Person, Run, Scope, TenantId};
 
 /// An authenticated request. It holds no rights: those are looked up for each call, so that a change holds at
 /// once, in open sessions too.
@@ -37,4 +37,6 @@ pub enum Subject {
     /// No key, under `--no-auth` or `toolyard stdio`: every tool, and no management.
     Open,
     Key(KeyHash),
+    /// Signed in at the tenant's identity provider.
+    Person(Arc<Person>),
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::holder::Holder;
 use crate::server::Target;
 use crate::{Denial, Grant, Principal, PrincipalId, Role, ServerId, ServerRules, Snapshot};
@@ -12,6 +14,8 @@ use crate::{Denial, Grant, Principal, PrincipalId, Role, ServerId, ServerRules, 
 pub(crate) struct Chain<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) key: Option<&'a Principal>,
+    /// Only for a person, whose key has no grant: the principal whose grant counts as the key's.
+    pub(crate) grantor: Option<&'a Principal>,
     pub(crate) team: Option<&'a Principal>,
     pub(crate) user: Option<&'a Principal>,
     /// The key's own and its team's, where they differ. Both bind.
@@ -27,6 +31,7 @@ impl<'a> Chain<'a> {
         Chain {
             snapshot,
             key: None,
+            grantor: None,
             team: None,
             user: None,
             organizations,
@@ -61,9 +66,28 @@ impl<'a> Chain<'a> {
         [self.key, self.team, self.user, own, teams, self.end_user].into_iter().flatten()
     }
 
+    /// Fails if one of the principals is blocked or has expired.
+    pub(crate) fn check_principals(&self, now: Timestamp) -> Result<(), Denial> {
+        for principal in self.principals() {
+            if principal.blocked {
+                return Err(Denial::Blocked(principal.id.clone()));
+            }
+            if principal.is_expired(now) {
+                return Err(Denial::Expired(principal.id.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The principal that holds the key's grant.
+    pub(crate) fn granted_key(&self) -> Option<&'a Principal> {
+        self.grantor.or(self.key)
+    }
+
     pub(crate) fn holders(&self) -> impl Iterator<Item = Holder<'a>> + use<'a> {
         let snapshot = self.snapshot;
-        self.principals().map(move |principal| Holder { snapshot, principal })
+        let granted = Chain { key: self.granted_key(), ..*self };
+        granted.principals().map(move |principal| Holder { snapshot, principal })
     }
 
     pub(crate) fn holder(&self, principal: &'a Principal) -> Holder<'a> {
@@ -76,7 +100,15 @@ impl<'a> Chain<'a> {
     }
 
     pub(crate) fn role(&self) -> Role {
-        [self.key, self.user].into_iter().flatten().find_map(|principal| principal.role).unwrap_or_default()
+        let role = [self.key, self.user].into_iter().flatten().find_map(|principal| principal.role);
+        // A person never gains their user's role, but is held to a read-only one.
+        let is_held =
+            || self.grantor.is_some() && self.user.and_then(|user| user.role).is_some_and(Role::is_read_only);
+        if role == Some(Role::InternalUser) && is_held() {
+            Role::InternalUserViewer
+        } else {
+            role.unwrap_or_default()
+        }
     }
 
     fn reaches_everything(&self) -> bool {
@@ -86,7 +118,7 @@ impl<'a> Chain<'a> {
     }
 
     pub(crate) fn server(&self, server: Target<'_>) -> Result<(), Denial> {
-        let Some(key) = self.key.filter(|_| !self.reaches_everything()) else { return Ok(()) };
+        let Some(key) = self.granted_key().filter(|_| !self.reaches_everything()) else { return Ok(()) };
         let key = self.holder(key);
         if key.has_word(Grant::NO_SERVERS) {
             return Err(Denial::NoServers);
@@ -121,7 +153,7 @@ impl<'a> Chain<'a> {
 
     fn key_and_team(&self, key: Holder<'_>, server: Target<'_>) -> Result<(), Denial> {
         let Some(team) = self.with_set(self.team) else { return grants(key, server) };
-        if !key.has_set() && self.snapshot.rules().require_key_mcp_access_defined {
+        if !key.has_set() && self.grantor.is_none() && self.snapshot.rules().require_key_mcp_access_defined {
             let of = key.principal.id.clone();
             return Err(Denial::GrantRequired { of, setting: "require_key_mcp_access_defined" });
         }
@@ -135,7 +167,7 @@ impl<'a> Chain<'a> {
     /// grant mentions, so a key with three servers pays for three, however many the tenant has.
     pub(crate) fn servers(&self) -> Vec<Target<'a>> {
         let snapshot = self.snapshot;
-        let key = self.key.map(|key| self.holder(key));
+        let key = self.granted_key().map(|key| self.holder(key));
         let inherits = key.is_none_or(Holder::defers);
         let sources = || key.into_iter().chain(self.holders().skip(1).filter(|_| inherits));
         let candidates: Vec<&Arc<ServerRules>> =

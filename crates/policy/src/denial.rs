@@ -18,6 +18,8 @@ pub enum Denial {
     Missing(PrincipalId),
     #[error("Access is refused: the run has ended")]
     RunEnded,
+    #[error("Access is refused: the sign-in has expired, or the settings for signing in have changed")]
+    SignedOut,
 
     #[error("This route is not allowed by the key's `{setting}`")]
     Route { setting: &'static str },
@@ -80,6 +82,7 @@ impl Denial {
                 | Denial::Expired(_)
                 | Denial::Missing(_)
                 | Denial::RunEnded
+                | Denial::SignedOut
         )
     }
 
@@ -107,6 +110,7 @@ impl Denial {
             Denial::Expired(_) => "Use a current key, or ask an admin to extend this one",
             Denial::Missing(_) => "Ask an admin to create it, or to move the key",
             Denial::RunEnded => "Start a new run",
+            Denial::SignedOut => "Sign in again",
             Denial::RunToken => "Use the key that started the run",
             Denial::OutsideRun => "Start a run that is granted it",
             Denial::Route { .. } => "Use another key, or ask an admin to allow the route",

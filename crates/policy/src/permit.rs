@@ -1,5 +1,6 @@
 //! What a caller may do on one server.
 
+use crate::chain::Chain;
 use crate::scope::Selection;
 use crate::server::Target;
 use crate::{Constraint, Denial, PrincipalId, ServerRules, Standing};
@@ -23,9 +24,9 @@ impl<'a> Permit<'a> {
 
     /// Decides for listing and calling alike, by the upstream's own name for the tool. Allocates nothing.
     pub fn tool(&self, bare: &str) -> Result<(), Denial> {
-        let Standing { chain, caller } = &self.standing;
+        let Standing { chain, caller, .. } = &self.standing;
         self.rules().offers(bare)?;
-        chain.tool(self.server, bare)?;
+        self.in_some_team(|chain| chain.tool(self.server, bare))?;
         self.standing.within_run(|cap| cap.tool(self.server, bare).is_ok())?;
         if self.selection == Selection::Tools && !caller.scope.lists_tool(chain.snapshot, self.server, bare) {
             return Err(Denial::OutOfScope);
@@ -97,11 +98,17 @@ impl<'a> Permit<'a> {
         self.beyond_tools(self.rules().resources, "tools.resources")
     }
 
+    /// What one of a person's teams refuses, another may allow.
+    fn in_some_team(&self, allows: impl Fn(&Chain<'a>) -> Result<(), Denial>) -> Result<(), Denial> {
+        let elsewhere = |denial| self.standing.in_team_that(self.server, &allows).map(drop).ok_or(denial);
+        allows(&self.standing.chain).or_else(elsewhere)
+    }
+
     fn beyond_tools(&self, offered: bool, setting: &'static str) -> Result<(), Denial> {
         if !offered {
             return Err(Denial::SwitchedOff { setting });
         }
-        self.standing.chain.prompts_and_resources(self.server)?;
+        self.in_some_team(|chain| chain.prompts_and_resources(self.server))?;
         self.standing.within_run(|cap| cap.prompts_and_resources(self.server).is_ok())?;
         if self.selection == Selection::Whole { Ok(()) } else { Err(Denial::OutOfScope) }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::index::{Link, LinkIndex, NameIndex};
 use crate::server::Target;
-use crate::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, ServerRules, Toolset};
+use crate::{AccessGroup, Admission, KeyHash, Principal, PrincipalId, ServerId, ServerRules, Toolset};
 
 /// Everything that a decision reads. A clone is O(1) and an edit O(log n), so a writer clones, edits and
 /// publishes while readers go on with the old one.
@@ -18,6 +18,7 @@ use crate::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, ServerRules,
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     rules: Rules,
+    admission: Option<Arc<Admission>>,
     servers: OrdMap<ServerId, Arc<ServerRules>>,
     /// By id, name and alias.
     server_words: NameIndex<ServerId>,
@@ -57,6 +58,15 @@ impl Snapshot {
 
     pub fn set_rules(&mut self, rules: Rules) {
         self.rules = rules;
+    }
+
+    /// With `None`, no [`Person`](crate::Person) is let in.
+    pub fn set_admission(&mut self, admission: Option<Admission>) {
+        self.admission = admission.map(Arc::new);
+    }
+
+    pub(crate) fn admission(&self) -> Option<&Admission> {
+        self.admission.as_deref()
     }
 }
 

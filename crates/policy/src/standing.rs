@@ -1,6 +1,7 @@
 //! An accepted caller, and the servers and routes that it reaches.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -17,29 +18,24 @@ use crate::{
 pub struct Standing<'a> {
     pub(crate) chain: Chain<'a>,
     pub(crate) caller: &'a Caller,
+    now: Timestamp,
 }
 
 impl Snapshot {
     /// Accepts a caller, unless a principal behind it is unknown, blocked or expired. The snapshot must be that
-    /// of the caller's tenant. Allocates nothing.
+    /// of the caller's tenant. Allocates nothing for a key.
     pub fn standing<'a>(&'a self, caller: &'a Caller, now: Timestamp) -> Result<Standing<'a>, Denial> {
         let chain = match &caller.subject {
             Subject::Master | Subject::Open => Chain::keyless(self),
             Subject::Key(hash) => Chain::of_key(self, self.presented_key(hash, now)?)?,
+            Subject::Person(person) => Chain::of_person(self, person, now)?,
         };
         let chain = chain.for_end_user(caller.end_user.as_ref());
-        for principal in chain.principals() {
-            if principal.blocked {
-                return Err(Denial::Blocked(principal.id.clone()));
-            }
-            if principal.is_expired(now) {
-                return Err(Denial::Expired(principal.id.clone()));
-            }
-        }
+        chain.check_principals(now)?;
         if caller.run.as_ref().and_then(|run| run.expires()).is_some_and(|expires| expires <= now) {
             return Err(Denial::RunEnded);
         }
-        Ok(Standing { chain, caller })
+        Ok(Standing { chain, caller, now })
     }
 
     fn presented_key(&self, hash: &KeyHash, now: Timestamp) -> Result<&Principal, Denial> {
@@ -58,15 +54,50 @@ impl<'a> Standing<'a> {
     pub fn server(&self, id: &ServerId) -> Result<Permit<'a>, Denial> {
         let snapshot = self.chain.snapshot;
         let server = snapshot.target(snapshot.server(id).ok_or(Denial::UnknownServer)?);
-        self.chain.server(server)?;
-        self.narrow(server)
+        match self.chain.server(server) {
+            Ok(()) => self.narrow(server),
+            Err(denial) => self.in_team_that(server, |_| Ok(())).ok_or(denial)?.narrow(server),
+        }
+    }
+
+    /// For a person with several teams, their standing in the first that allows this tool, prompt or resource.
+    /// That team's limits apply to the call, and it pays. Anybody else has only the one standing.
+    pub fn acting_on(self, id: &ServerId, own_name: &str) -> Standing<'a> {
+        let Subject::Person(_) = self.caller.subject else { return self };
+        let snapshot = self.chain.snapshot;
+        let Some(server) = snapshot.server(id).map(|rules| snapshot.target(rules)) else { return self };
+        (self.in_team_that(server, |chain| chain.tool(server, own_name)))
+            .or_else(|| self.in_team_that(server, |chain| chain.prompts_and_resources(server)))
+            .or_else(|| self.in_team_that(server, |_| Ok(())))
+            .unwrap_or(self)
+    }
+
+    /// A person's standing in their first team that reaches `server` and `allows` something there.
+    pub(crate) fn in_team_that(
+        &self,
+        server: Target<'a>,
+        allows: impl Fn(&Chain<'a>) -> Result<(), Denial>,
+    ) -> Option<Standing<'a>> {
+        self.in_each_team().find(|it| it.chain.server(server).is_ok() && allows(&it.chain).is_ok())
+    }
+
+    /// Empty for anybody but a person.
+    fn in_each_team(&self) -> impl Iterator<Item = Standing<'a>> + use<'a> {
+        let own = *self;
+        let chains = match &own.caller.subject {
+            Subject::Person(person) => Some(own.chain.in_each_team(person, own.now)),
+            _ => None,
+        };
+        chains.into_iter().flatten().map(move |chain| Standing { chain, ..own })
     }
 
     /// Every server that [`Standing::server`] allows, in the order of their handles.
     pub fn servers(&self) -> Vec<Permit<'a>> {
-        let mut permits: Vec<_> =
-            self.chain.servers().into_iter().flat_map(|server| self.narrow(server)).collect();
-        permits.sort_by_key(|permit| permit.rules().handle());
+        let reached =
+            |it: Standing<'a>| it.chain.servers().into_iter().flat_map(move |server| it.narrow(server));
+        let mut permits: Vec<_> = [*self].into_iter().chain(self.in_each_team()).flat_map(reached).collect();
+        permits.sort_by_key(|permit| (permit.rules().handle(), &permit.rules().id));
+        permits.dedup_by_key(|permit| &permit.rules().id);
         permits
     }
 
@@ -111,9 +142,19 @@ impl<'a> Standing<'a> {
         self.caller.run.is_none() && (self.is_admin() || is_entrusted)
     }
 
-    /// For a secret in its grace period, this is the key that replaced it.
+    /// For a secret in its grace period, this is the key that replaced it. For a person, it is [`Person::key`].
+    ///
+    /// [`Person::key`]: crate::Person::key
     pub fn key(&self) -> Option<&'a Principal> {
         self.chain.key
+    }
+
+    /// The id of the key's team, or of the one that a person acts in.
+    pub fn team(&self) -> Option<&'a Arc<str>> {
+        match &self.chain.team?.id {
+            PrincipalId::Team(id) => Some(id),
+            _ => None,
+        }
     }
 
     /// The key's team's organization, else the key's own.
@@ -133,7 +174,8 @@ impl<'a> Standing<'a> {
             principal.tool_search
                 || principal.grant.as_ref().is_some_and(|grant| grant.mcp_tool_search_enabled)
         };
-        self.key().is_some_and(searches) || self.within_run(|cap| !searches(cap.principal)).is_err()
+        self.chain.granted_key().is_some_and(searches)
+            || self.within_run(|cap| !searches(cap.principal)).is_err()
     }
 
     /// Whether the caller may use a route at all; its handler still decides what the role may do there.
@@ -183,7 +225,8 @@ impl<'a> Standing<'a> {
         };
         self.chain.snapshot.toolset(id).is_some()
             && (self.role().reads_everything()
-                || [self.chain.key, self.chain.team].into_iter().flatten().any(has))
+                || [self.chain.granted_key(), self.chain.team].into_iter().flatten().any(has)
+                || self.in_each_team().any(|it| it.chain.team.is_some_and(has)))
     }
 }
 

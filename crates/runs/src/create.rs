@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use toolyard_gateway::{Access, RunTerms};
-use toolyard_policy::KeyHash;
+use toolyard_policy::{KeyHash, Subject};
 use toolyard_store::StoredRun;
 use toolyard_wire::{Json, Kind, Object};
 
@@ -82,7 +82,12 @@ impl Runs {
         let (now, parent) = (Timestamp::now(), access.run());
         let lifetime = request.lifetime.or((brief.is_none() && parent.is_none()).then_some(DEFAULT_LIFETIME));
         let own_expiry = lifetime.map(|lifetime| later(now, lifetime));
-        let expires = own_expiry.into_iter().chain(parent.and_then(|parent| parent.expires())).min();
+        let person = match &access.caller().subject {
+            Subject::Person(person) => Some(person.record().clone()),
+            _ => None,
+        };
+        let bounds = [parent.and_then(|parent| parent.expires()), person.as_ref().map(|it| it.expires)];
+        let expires = own_expiry.into_iter().chain(bounds.into_iter().flatten()).min();
         (story.summary.created_at, story.summary.updated_at) = (unix_time(now), unix_time(now));
         story.summary.expires_at = expires.map(unix_time);
         let token = brief.is_none().then(|| self.gateway.mint_run_token(tenant, &story.summary.run_id));
@@ -92,6 +97,7 @@ impl Runs {
             meta: request.meta.clone().unwrap_or_default().to_json().text().to_owned(),
             grant: request.grant.clone(),
             end_user: access.caller().end_user.clone(),
+            person,
             expires,
         });
 

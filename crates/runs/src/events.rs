@@ -68,6 +68,8 @@ impl Reader {
                     _ = changes.changed() => {}
                     () = log.disowned.cancelled() => return None,
                     () = self.runs.tasks.wait() => return None,
+                    // A token expires without any change to the run.
+                    () = tokio::time::sleep(POLL_EVERY), if self.access.token().is_some() => {}
                 },
             }
         }

@@ -86,11 +86,13 @@ impl Runs {
         let summary = story.summary.clone();
         let log = self.new_log(&tenant, row.owner.clone(), story);
         self.saver.hold(&log);
-        let subject = match row.owner.parse() {
-            Ok(hash) => Some(Subject::Key(hash)),
-            Err(_) => (row.owner == MASTER_KEY_NAME).then_some(Subject::Master),
+        let kept = Kept::of(&row);
+        let subject = match (kept.as_ref().and_then(|kept| kept.person.clone()), row.owner.parse()) {
+            (Some(record), _) => tenant.state().issuer().map(|issuer| Subject::Person(issuer.person(record))),
+            (None, Ok(hash)) => Some(Subject::Key(hash)),
+            (None, Err(_)) => (row.owner == MASTER_KEY_NAME).then_some(Subject::Master),
         };
-        let Some((kept, subject)) = Kept::of(&row).zip(subject) else {
+        let Some((kept, subject)) = kept.zip(subject) else {
             return log.finish(Outcome::Interrupted);
         };
         let parent = match summary.parent_run_id.map(|id| tenant.run(&id)) {

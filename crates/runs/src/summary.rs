@@ -101,6 +101,9 @@ pub(crate) struct Kept {
     pub(crate) meta: String,
     pub(crate) grant: Option<Grant>,
     pub(crate) end_user: Option<Arc<str>>,
+    /// Whose run it is, unless it is a key's.
+    #[serde(default)]
+    pub(crate) person: Option<toolyard_policy::PersonRecord>,
     pub(crate) expires: Option<Timestamp>,
 }
 

@@ -18,6 +18,7 @@
 //! ```
 
 mod client;
+mod identity;
 mod message;
 mod mock;
 mod model;
@@ -30,6 +31,7 @@ mod yard;
 pub mod process;
 
 pub use client::{Client, Dial, Door, Pending};
+pub use identity::{IdentityProvider, SigningKey};
 pub use message::{Message, meta};
 pub use mock::{
     Call, Ending, HttpReply, List, Mock, Options, Peer, Process, Received, Reply, Transport, text_result,

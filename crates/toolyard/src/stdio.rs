@@ -40,7 +40,12 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
                 let admin = boot::boot(&options.boot).await?.admin;
                 let gateway = admin.gateway().clone();
                 let mut access = match &options.key {
-                    Some(key) => gateway.admit(key, None, Door::Stdio)?,
+                    Some(key) => {
+                        if let Some(fetch) = gateway.fetch_keys_for(key, None) {
+                            fetch.await;
+                        }
+                        gateway.admit(key, None, Door::Stdio)?
+                    }
                     None => gateway.admit_anyone(Door::Stdio),
                 };
                 access.set_address(std::net::Ipv4Addr::LOCALHOST.into(), true);

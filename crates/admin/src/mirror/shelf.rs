@@ -8,6 +8,7 @@ use toolyard_gateway::Draft;
 use toolyard_policy::{KeyHash, Principal, ServerId, TenantId};
 use toolyard_store::Document;
 
+use crate::jwt::StoredJwt;
 use crate::object::{ACCESS_GROUP, ALLOWANCE, Address, Object, PINS, SERVER, TENANT, TOOLSET};
 use crate::{StoredServer, StoredTenant};
 
@@ -128,7 +129,9 @@ impl Shelf {
             Some(Object::Tenant(tenant)) if files.file_servers.is_none() => {
                 draft.set_quotas(Some(tenant.quotas_over(&files.settings.quotas)));
                 draft.set_suspended(tenant.suspended);
-                None
+                let jwt = tenant.jwt.as_ref().map(StoredJwt::settings).transpose();
+                draft.set_jwt(jwt.clone().ok().flatten());
+                jwt.err().map(|fault| format!("its tokens are refused: {fault}"))
             }
             Some(Object::Tenant(_)) | None => {
                 withdraw(address, draft);

@@ -108,7 +108,9 @@ impl Plan<'_> {
         if let Some(maker) = standing.key().filter(|_| !standing.is_admin())
             && maker.id.key().map(Subject::Key).as_ref() != Some(&self.view.access.caller().subject)
         {
-            return Err(Error::only("a key's current secret may create keys, not one that was replaced"));
+            return Err(Error::only(
+                "a key's current secret may create keys, not a token or a replaced secret",
+            ));
         }
         self.mint(key, secrecy.chosen.as_ref())
     }

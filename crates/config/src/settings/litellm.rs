@@ -20,8 +20,8 @@ const UNENFORCED: &[(&str, &str)] = &[
 ];
 
 const UNSUPPORTED: &[(&str, &str)] = &[
-    ("enable_jwt_auth", "signing in with a JWT"),
-    ("litellm_jwtauth", "signing in with a JWT"),
+    ("enable_jwt_auth", "LiteLLM's JWT settings (its own are under `jwt`)"),
+    ("litellm_jwtauth", "LiteLLM's JWT settings (its own are under `jwt`)"),
     ("enable_oauth2_auth", "signing in with OAuth"),
     ("litellm_key_header_name", "another header for its key"),
     ("disable_spend_logs", "leaving calls unrecorded"),

@@ -147,7 +147,7 @@ impl Settings {
         self.naming.read(top);
         self.servers.read(top);
         self.approvals.read_defaults(top);
-        for (key, feature) in [("redis_url", "Redis"), ("redis", "Redis"), ("jwt", "signing in with a JWT")] {
+        for (key, feature) in [("redis_url", "Redis"), ("redis", "Redis")] {
             top.get(key).inspect(|field| field.unsupported(feature));
         }
         for (key, flag) in [("listen", "--listen"), ("data_dir", "--data-dir")] {

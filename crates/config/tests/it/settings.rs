@@ -100,7 +100,7 @@ fn what_has_no_effect_gets_a_warning() {
         ("mcp_server: {}", "nearest known key is `mcp_servers`"),
         ("model_list: []\nmcp_server: {}", "nearest known key is `mcp_servers`"),
         ("model: {default: m}", "has no `base_url`"),
-        ("jwt: {issuer: a}", "JWT"),
+        ("jwt: {issuer: 'http://id.example', audience: a}", "not encrypted"),
         ("redis_url: redis://h", "Redis"),
         ("listen: 0.0.0.0:80", "--listen"),
     ] {

@@ -98,7 +98,7 @@ pub(crate) struct Person {
     pub(crate) key: String,
     pub(crate) key_alias: Option<String>,
     pub(crate) user: Option<Arc<str>>,
-    pub(crate) team: Option<Arc<str>>,
+    team: Option<Arc<str>>,
     address: Option<IpAddr>,
 }
 

@@ -184,7 +184,7 @@ fn with_permit<T>(
     if state.is_suspended() {
         return Err(Failure::Invalid(RpcError::new(crate::mcp::code::DENIED, "This tenant is suspended")));
     }
-    then(&standing, &permit)
+    then(&standing.acting_on(target.server.id(), target.own_name()), &permit)
 }
 
 /// Decides, and only then counts, so that a denied call costs no quota. A later round is not counted again.

@@ -147,7 +147,9 @@ impl<'a> Entry<'a> {
     ) -> Record<'r> {
         let caller = &self.access.caller;
         let mut record = Record::started_at(caller.tenant.as_str(), self.kind, self.started);
-        let standing = state.policy().standing(caller, self.started).ok();
+        let standing = state.policy().standing(caller, self.started).ok().map(|standing| {
+            server.zip(tool).map_or(standing, |(server, tool)| standing.acting_on(server.id(), tool))
+        });
         match &caller.subject {
             Subject::Master => (record.key_hash, record.user) = (Some(MASTER_KEY_NAME), Some(MASTER_USER)),
             Subject::Key(presented) => {
@@ -158,6 +160,12 @@ impl<'a> Entry<'a> {
                 record.key_alias = key.and_then(|key| key.alias.as_deref());
                 record.user = key.and_then(|key| key.user.as_deref());
                 record.team = key.and_then(|key| key.team.as_deref());
+            }
+            Subject::Person(person) => {
+                let id = texts.key.get_or_init(|| in_hex(person.id().as_bytes()));
+                (record.key_hash, record.user) = (std::str::from_utf8(id).ok(), Some(person.user()));
+                record.key_alias = person.key().alias.as_deref();
+                record.team = standing.and_then(|standing| standing.team()).map(|team| &**team);
             }
             _ => {}
         }

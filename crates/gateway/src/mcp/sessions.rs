@@ -63,6 +63,8 @@ pub struct SessionOutline {
     /// In hex, as in audit records. Unlike the session's token, it opens nothing.
     pub id: String,
     pub key: Option<KeyHash>,
+    /// The key that stands for a person.
+    pub person: Option<toolyard_policy::Principal>,
     pub is_master: bool,
     pub client_info: serde_json::Value,
     pub opened: Timestamp,
@@ -157,6 +159,7 @@ impl Tenant {
         let outline = |session: Arc<Session>| SessionOutline {
             id: format!("{:032x}", session.id()),
             key: if let Subject::Key(hash) = session.owner() { Some(*hash) } else { None },
+            person: if let Subject::Person(it) = session.owner() { Some(it.key().clone()) } else { None },
             is_master: *session.owner() == Subject::Master,
             client_info: session.client_info().and_then(|info| info.decode().ok()).unwrap_or_default(),
             opened: session.opened().try_into().unwrap_or_default(),

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Serialize;
-use toolyard_config::Quotas;
+use toolyard_auth::Issuer;
+use toolyard_config::{Jwt, Quotas};
 use toolyard_policy::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, Toolset};
 
 use super::{State, Tenant};
@@ -154,6 +155,16 @@ impl<'a> Draft<'a> {
         self.state.stored_quotas = quotas;
     }
 
+    /// The same settings again keep the issuer's keys, and the tokens that were verified with them.
+    pub fn set_jwt(&mut self, jwt: Option<Jwt>) {
+        let (networks, earlier) = (&self.tenant.common.settings().allow_networks, self.tenant.state());
+        self.state.issuer = jwt.map(|jwt| match earlier.issuer() {
+            Some(same) if same.is_for(&jwt, networks) => same.clone(),
+            other => Arc::new(Issuer::new(self.tenant.id().clone(), jwt, networks, other.map(Arc::as_ref))),
+        });
+        self.state.policy.set_admission(self.state.issuer.as_deref().map(Issuer::admission));
+    }
+
     /// A suspended tenant keeps its data. Its keys are refused, and its sessions and connections end.
     pub fn set_suspended(&mut self, suspended: bool) {
         if std::mem::replace(&mut self.state.suspended, suspended) != suspended {
@@ -186,6 +197,7 @@ impl<'a> Draft<'a> {
         self.forced = force;
         let renamed = file.naming != *self.state.naming();
         self.state.policy.set_rules(file.rules.clone());
+        self.set_jwt(file.jwt.take());
         self.state.profile = Arc::new(file);
 
         let ids: Arc<[PrincipalId]> = keys.iter().map(|key| key.id.clone()).collect();

@@ -129,6 +129,7 @@ impl Tenant {
         self.host.set_max_processes(state.quotas().processes);
         let keys: Vec<_> = keys.into_iter().map(|hash| (hash, state.policy().knows_key(&hash))).collect();
         let is_suspended = state.is_suspended();
+        self.common.audiences.update(&self.id, self.state().issuer(), state.issuer());
         self.state.store(Arc::new(state));
         self.version.fetch_add(1, Release);
         self.common.keyring.update(&self.id, &keys);

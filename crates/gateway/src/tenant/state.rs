@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use toolyard_auth::Issuer;
 use toolyard_config::{Agent, Approvals, Models, Naming, Quotas, RunSettings, ToolSearch};
 use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
 
@@ -29,6 +30,7 @@ pub struct State {
     pub(super) in_file: bool,
     pub(super) stored_quotas: Option<Quotas>,
     pub(super) suspended: bool,
+    pub(super) issuer: Option<Arc<Issuer>>,
 }
 
 impl State {
@@ -48,6 +50,7 @@ impl State {
             in_file: false,
             stored_quotas: None,
             suspended: false,
+            issuer: None,
         }
     }
 
@@ -85,8 +88,16 @@ impl State {
     }
 
     pub(crate) fn user_of<'a>(&'a self, caller: &'a Caller) -> Option<&'a str> {
-        let Subject::Key(hash) = &caller.subject else { return None };
-        self.policy.principal(&PrincipalId::Key(*hash))?.user.as_deref()
+        match &caller.subject {
+            Subject::Key(hash) => self.policy.principal(&PrincipalId::Key(*hash))?.user.as_deref(),
+            Subject::Person(person) => Some(person.user()),
+            _ => None,
+        }
+    }
+
+    /// The identity provider whose tokens the tenant accepts.
+    pub fn issuer(&self) -> Option<&Arc<Issuer>> {
+        self.issuer.as_ref()
     }
 
     pub fn naming(&self) -> &Naming {

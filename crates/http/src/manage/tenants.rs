@@ -46,5 +46,6 @@ fn edit(call: &Call, suspended: Option<bool>) -> Result<TenantEdit> {
     let mut edit = TenantEdit::default();
     edit.suspended = suspended.or(call.body.get("suspended")?);
     call.body.set("quotas", &mut edit.quotas)?;
+    edit.jwt = call.body.0.get("jwt").cloned();
     Ok(edit)
 }

@@ -54,5 +54,6 @@ mod search_by_meaning;
 mod secrets;
 mod server_status;
 mod shutdown;
+mod sign_in;
 mod tenants;
 mod transports;

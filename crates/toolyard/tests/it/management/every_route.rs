@@ -121,6 +121,8 @@ const ROUTES: &[(Needs, &str, &str)] = &[
     (Admin, "GET /v1/approvals/always", ""),
     (Admin, "DELETE /v1/approvals/always/{id} =gone", ""),
     (Nothing, "GET /.well-known/jwks.json", ""),
+    (Nothing, "GET /.well-known/oauth-protected-resource", ""),
+    (Nothing, "GET /.well-known/oauth-protected-resource/{*path} =mcp", ""),
     (Master, "POST /v1/assertions/rotate", ""),
 
     (Master, "POST /v1/tenants", r#"{"name": "$tenant-too"}"#),
@@ -233,12 +235,13 @@ impl Case {
     }
 
     /// An MCP endpoint may still want a session, or another method. The run has no agent, and asks nothing.
-    /// Nothing has the id `gone`.
+    /// Nothing has the id `gone`, and no tenant has `jwt`.
     fn admits(&self, status: u16) -> bool {
         let needs_an_agent = matches!(self.pattern, "/v1/runs/{id}/steer" | "/v1/runs/{id}/approval");
         status < 300
             || (needs_an_agent && status == 409)
             || (ENDPOINTS.contains(&self.pattern) && matches!(status, 400 | 404 | 405))
+            || (self.pattern.contains("oauth-protected-resource") && status == 404)
             || (self.rest == "=gone" && status == 404)
     }
 }
