@@ -78,9 +78,9 @@ impl<'a> Permit<'a> {
     where
         'a: 't,
     {
-        let Standing { chain, caller } = self.standing;
         let rules = self.rules();
-        let own = chain.principals().map(|principal| (Some(&principal.id), principal));
+        let Standing { chain, caller, .. } = self.standing.acting_on(&rules.id, tool);
+        let own = chain.holders().map(|holder| (Some(&holder.principal.id), holder.principal));
         let of_runs = caller.run.iter().flat_map(move |run| run.caps(chain.snapshot));
         own.chain(of_runs.map(|cap| (None, cap.principal))).flat_map(move |(whose, principal)| {
             let all =
