@@ -79,6 +79,13 @@ impl Session {
         (format!("{number}-0"), read(log, number, 0))
     }
 
+    /// Whether that event was on a stream of an earlier process, whose request went with it.
+    pub fn has_lost(&self, last_event_id: &str) -> bool {
+        let own = self.numbered_after + 1..=self.replays.0.lock().0;
+        let number = last_event_id.split_once('-').and_then(|(number, _)| number.parse::<u64>().ok());
+        self.revived && number.is_some_and(|number| !own.contains(&number))
+    }
+
     /// The events after `last_event_id`, if that stream is still kept and has any to come.
     pub fn resume(&self, last_event_id: &str) -> Option<impl Stream<Item = Event> + use<>> {
         let (number, seen) = last_event_id.split_once('-')?;

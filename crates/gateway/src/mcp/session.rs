@@ -28,6 +28,8 @@ pub struct Session {
     /// It was opened by an earlier process, or another one.
     pub(super) revived: bool,
     pub(super) replays: Replays,
+    /// Its streams and questions count on from here.
+    pub(super) numbered_after: u64,
     pub(super) questions: Arc<Questions>,
     opened: SystemTime,
     watcher: Watcher,
@@ -69,6 +71,7 @@ impl Session {
             token,
             owner: access.caller.subject.clone(),
             revived,
+            numbered_after,
             replays: Replays::numbered_after(numbered_after),
             opened: SystemTime::now(),
             questions,

@@ -30,11 +30,10 @@ impl Gateway {
         if replicas.url.set(url).is_ok() {
             tokio::spawn(stay(Arc::downgrade(self)));
         }
-        replicas.read_leases().await.map(drop)
+        replicas.read_leases().await
     }
 
-    /// Returns the peers whose leases have lapsed.
-    async fn renew(&self) -> Result<Vec<Arc<Peer>>, Error> {
+    async fn renew(&self) -> Result<(), Error> {
         let replicas = self.replicas();
         if !replicas.renew_lease().await? && !replicas.is_leaving() {
             tracing::warn!(
@@ -62,17 +61,19 @@ async fn stay(gateway: Weak<Gateway>) {
         ticks.tick().await;
         let Some(gateway) = gateway.upgrade() else { return };
         let replicas = gateway.replicas();
-        let lapsed = timeout(DATABASE_WAIT, gateway.renew()).await.ok().and_then(Result::ok);
-        replicas.is_cut_off.store(lapsed.is_none(), Relaxed);
-        match lapsed {
-            None => failed = Some(Instant::now()),
-            Some(lapsed) => {
-                renewed = Instant::now();
-                // An outage lapses every lease, so the others get the time to renew theirs.
-                if failed.is_none_or(|failed| failed.elapsed() > LEASE) {
-                    join_all(lapsed.iter().map(|peer| replicas.remove_if_silent(peer))).await;
-                }
-            }
+        let is_renewed = matches!(timeout(DATABASE_WAIT, gateway.renew()).await, Ok(Ok(())));
+        replicas.is_cut_off.store(!is_renewed, Relaxed);
+        if is_renewed {
+            renewed = Instant::now();
+        } else {
+            failed = Some(Instant::now());
+        }
+        // An outage lapses every lease, so the others get the time to renew theirs.
+        if failed.is_none_or(|failed| failed.elapsed() > LEASE) {
+            let peers = replicas.peers.load_full();
+            let lapsed = peers.values().filter(|peer| peer.has_lapsed.load(Relaxed));
+            let removals: Vec<_> = lapsed.map(|peer| replicas.remove_if_silent(peer)).collect();
+            join_all(removals).await;
         }
         replicas.is_given_up.store(renewed.elapsed() > LONGEST_CUT_OFF, Relaxed);
         if round % 60 == 0 {
@@ -133,25 +134,25 @@ impl Replicas {
         }
     }
 
-    /// Callers that wait together share one reading. The one that makes it gets the peers whose leases have lapsed.
-    async fn read_leases(&self) -> Result<Vec<Arc<Peer>>, Error> {
+    /// Callers that wait together share one reading.
+    async fn read_leases(&self) -> Result<(), Error> {
         let asked = Instant::now();
         let mut read = self.read.lock().await;
         if *read > asked {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let began = Instant::now();
         let leases = self.store.leases().await?;
         *read = began;
 
         let known = self.peers.load_full();
-        let (mut peers, mut lapsed, mut has_changed) = (HashMap::new(), Vec::new(), false);
+        let (mut peers, mut has_changed) = (HashMap::new(), false);
         for lease in leases {
             let Some(id) = ReplicaId::parse(&lease.replica).filter(|id| *id != self.id()) else { continue };
             let Some(peer) = known.get(&id).cloned().or_else(|| Peer::new(id, &lease)) else { continue };
             has_changed |= peer.is_leaving.swap(lease.is_leaving, Relaxed) != lease.is_leaving;
             has_changed |= !known.contains_key(&id);
-            lapsed.extend(lease.has_lapsed.then(|| peer.clone()));
+            peer.has_lapsed.store(lease.has_lapsed, Relaxed);
             peers.insert(id, peer);
         }
         for peer in known.values().filter(|peer| !peers.contains_key(&peer.id)) {
@@ -163,14 +164,23 @@ impl Replicas {
             self.peers.store(Arc::new(peers));
             self.changed.send_replace(());
         }
-        Ok(lapsed)
+        Ok(())
     }
 }
 
 impl Peer {
     fn new(id: ReplicaId, lease: &Lease) -> Option<Arc<Peer>> {
         let client = HttpClient::direct(&HttpConfig::new(lease.url.as_str()), CONNECT_WAIT).ok()?;
-        let (is_leaving, is_unreachable, gone, doubts) = Default::default();
-        Some(Arc::new(Peer { id, url: lease.url.clone(), client, is_leaving, is_unreachable, gone, doubts }))
+        let (is_leaving, has_lapsed, is_unreachable, gone, doubts) = Default::default();
+        Some(Arc::new(Peer {
+            id,
+            url: lease.url.clone(),
+            client,
+            is_leaving,
+            has_lapsed,
+            is_unreachable,
+            gone,
+            doubts,
+        }))
     }
 }

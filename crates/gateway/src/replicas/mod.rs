@@ -64,6 +64,7 @@ pub struct Peer {
     url: String,
     client: HttpClient,
     is_leaving: AtomicBool,
+    has_lapsed: AtomicBool,
     /// The latest request did not get there.
     is_unreachable: AtomicBool,
     gone: CancellationToken,

@@ -18,7 +18,7 @@ use crate::reply::{self, Body, Rejection, Response};
 
 /// For what an owner wrote just before it ended its lease.
 const LAST_WORDS: Duration = Duration::from_secs(1);
-const LOST: &str = "The gateway replica that had this request went away before it answered. The request may have had \
+const LOST: &str = "The gateway process that had this request went away before it answered. The request may have had \
                     effects, and was not sent again; check before you repeat it";
 const UNREACHED: &str = "The request was not carried out: the gateway replica that holds its session, run or connection \
                          cannot be reached, and no other could take over. Try again shortly";
@@ -66,7 +66,7 @@ fn events(
             match unless_gone(&owner, body.frame()).await {
                 Some(Some(Ok(frame))) => events.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 Some(None) => return None,
-                _ => return Some((sse::encode("message", None, &rpc_error(request?, LOST)?), None)),
+                _ => return Some((sse::encode("message", None, &lost_request(id_of(request)?)), None)),
             }
         }
         Some((events.freeze(), Some((body, owner, request))))
@@ -92,24 +92,32 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
 
 /// An MCP client gets an error in a 200, which no SDK or balancer takes as a reason to try again.
 pub(super) fn lost(passage: &Passage) -> Response {
-    match passage.body.clone().and_then(|request| rpc_error(request, LOST)) {
-        Some(error) => reply::encoded(StatusCode::OK, error),
+    match id_of(passage.body.clone()) {
+        Some(id) => reply::encoded(StatusCode::OK, lost_request(id)),
         None => Rejection::coded(StatusCode::BAD_GATEWAY, "replica_lost", LOST).into_response(),
     }
 }
 
 pub(super) fn unreached(passage: &Passage) -> Response {
     let status = StatusCode::SERVICE_UNAVAILABLE;
-    let rejection = match passage.body.clone().and_then(|request| rpc_error(request, UNREACHED)) {
-        Some(error) => Rejection::new(status, error),
+    let rejection = match id_of(passage.body.clone()) {
+        Some(id) => Rejection::new(status, rpc_error(id, UNREACHED)),
         None => Rejection::coded(status, "replica_unreachable", UNREACHED),
     };
     rejection.with_header(header::RETRY_AFTER, HeaderValue::from_static("1")).into_response()
 }
 
-/// `None` unless `request` is a single JSON-RPC request.
-fn rpc_error(request: Bytes, message: &str) -> Option<Bytes> {
-    let request = Json::parse(request).ok()?.as_object().filter(|it| it.get("method").is_some())?;
-    let id = RequestId::from_json(request.get("id")?)?;
-    Some(toolyard_wire::Response::to(id, Err(RpcError::new(code::UNAVAILABLE, message))).encode())
+/// The response to a request whose process died under it.
+pub(crate) fn lost_request(id: RequestId) -> Bytes {
+    rpc_error(id, LOST)
+}
+
+fn rpc_error(id: RequestId, message: &str) -> Bytes {
+    toolyard_wire::Response::to(id, Err(RpcError::new(code::UNAVAILABLE, message))).encode()
+}
+
+/// `None` unless `body` is a single JSON-RPC request.
+fn id_of(body: Option<Bytes>) -> Option<RequestId> {
+    let request = Json::parse(body?).ok()?.as_object().filter(|it| it.get("method").is_some())?;
+    RequestId::from_json(request.get("id")?)
 }

@@ -18,6 +18,8 @@ use toolyard_gateway::Access;
 use toolyard_gateway::replicas::{ERRAND_PATH, HOP_HEADER, Need, Place, ReplicaId, Undelivered};
 use toolyard_policy::TenantId;
 
+pub(crate) use forward::lost_request;
+
 use crate::incoming::{Incoming, Stranger};
 use crate::reply::{self, Body, Rejection, Response};
 use crate::{App, authenticate};

@@ -5,9 +5,10 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt};
 use http::{StatusCode, header};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use toolyard_gateway::Access;
-use toolyard_gateway::mcp::{Event, encode_batch};
-use toolyard_wire::{Era, Message, RequestId, Revision, RpcError, sse};
+use toolyard_gateway::mcp::{Event, Session, encode_batch};
+use toolyard_wire::{Era, Json, Message, RequestId, Revision, RpcError, sse};
 
 use super::{era, rpc_rejection};
 use crate::incoming::Incoming;
@@ -15,6 +16,7 @@ use crate::reply::{self, KEEP_ALIVE, Rejection, Response};
 
 /// How long a client waits before it resumes a broken stream.
 const RETRY_MILLISECONDS: u32 = 1000;
+const LONGEST_MARKED_ID: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Accepts {
@@ -58,11 +60,17 @@ pub(super) fn event(message: &[u8]) -> Bytes {
 }
 
 /// Holds the status line back until the first message, since an error's status cannot be sent later.
-pub(super) async fn send<S>(access: &Access, mut messages: S, accepts: Accepts, is_batch: bool) -> Response
+/// A batch has no one `request`.
+pub(super) async fn send<S>(
+    access: &Access,
+    mut messages: S,
+    accepts: Accepts,
+    request: Option<RequestId>,
+) -> Response
 where
     S: Stream<Item = Message> + Unpin + Send + 'static,
 {
-    let client = &access.client;
+    let (client, is_batch) = (&access.client, request.is_none());
     let mut responses = Vec::new();
     let mut silence = pin!(tokio::time::sleep(KEEP_ALIVE));
     let first = loop {
@@ -95,21 +103,41 @@ where
         Some(session) => {
             let (beginning, events) = session.record(messages);
             // Older clients take an event without data for a broken message.
-            recorded((client.revision() >= Revision::V2025_11_25).then_some(beginning), events)
+            recorded((client.revision() >= Revision::V2025_11_25).then_some(beginning), events, mark(request))
         }
         None => reply::events(opening.chain(messages.map(|message| event(&message.encode())))),
     }
 }
 
 /// A stream that can be resumed. With `beginning`, it can be even before its first message.
-pub(super) fn recorded(
+fn recorded(
     beginning: Option<String>,
     events: impl Stream<Item = Event> + Send + 'static,
+    mark: String,
 ) -> Response {
-    let opening = beginning
-        .map_or(sse::KEEP_ALIVE, |id| format!("id: {id}\nretry: {RETRY_MILLISECONDS}\ndata:\n\n").into());
-    reply::events(
-        stream::iter([opening])
-            .chain(events.map(|event| sse::encode("message", Some(&event.id), &event.data))),
-    )
+    let opening = beginning.map_or(sse::KEEP_ALIVE, |id| {
+        format!("id: {id}{mark}\nretry: {RETRY_MILLISECONDS}\ndata:\n\n").into()
+    });
+    let events = events.map(move |event| sse::encode("message", Some(&(event.id + &mark)), &event.data));
+    reply::events(stream::iter([opening]).chain(events))
+}
+
+/// The end of each event's id. It names the request, for a process that takes the session over and cannot answer it.
+fn mark(request: Option<RequestId>) -> String {
+    let id = request.as_ref().map(|id| id.as_json().text()).filter(|id| id.len() <= LONGEST_MARKED_ID);
+    id.map(|id| format!("~{}", utf8_percent_encode(id, NON_ALPHANUMERIC))).unwrap_or_default()
+}
+
+/// What follows the event `last_seen`.
+pub(super) fn resume(session: &Session, last_seen: &str) -> Response {
+    let (place, marked) = last_seen.split_once('~').unwrap_or((last_seen, ""));
+    let request = Json::parse(percent_decode_str(marked).collect::<Vec<u8>>()).ok();
+    match (session.resume(place), request.as_ref().and_then(RequestId::from_json)) {
+        (Some(rest), request) => recorded(None, rest, mark(request)),
+        (None, Some(request)) if session.has_lost(place) => {
+            reply::events(stream::iter([event(&crate::hop::lost_request(request))]))
+        }
+        // A stream that has nothing more to give ends as the standard for events says: with no content.
+        (None, _) => reply::empty(StatusCode::NO_CONTENT),
+    }
 }

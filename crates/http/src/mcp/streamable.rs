@@ -39,8 +39,8 @@ pub(super) async fn post(mut http: Incoming, selects: Selects) -> Outcome {
     } else if is_legacy {
         join_session(&mut http, Some(&request.id)).await?;
     }
-    let access = Arc::new(http.access);
-    Ok(answer::send(&access, mcp::exchange(access.clone(), request), accepts, false).await)
+    let (access, id) = (Arc::new(http.access), request.id.clone());
+    Ok(answer::send(&access, mcp::exchange(access.clone(), request), accepts, Some(id)).await)
 }
 
 /// The response of the replica that has the request's session, parked call or private connection, if that is another.
@@ -123,7 +123,7 @@ async fn several(mut http: Incoming, members: Vec<Result<Message, Malformed>>, i
         }
     }
     let Some(accepts) = accepts else { return Ok(reply::empty(StatusCode::ACCEPTED)) };
-    Ok(answer::send(&access, stream::iter(refused).chain(stream::select_all(exchanges)), accepts, true).await)
+    Ok(answer::send(&access, stream::iter(refused).chain(stream::select_all(exchanges)), accepts, None).await)
 }
 
 pub(super) async fn get(mut http: Incoming, selects: Selects) -> Outcome {
@@ -133,10 +133,7 @@ pub(super) async fn get(mut http: Incoming, selects: Selects) -> Outcome {
     }
     let session = join_session(&mut http, None).await?.ok_or_else(|| needs_session("GET"))?;
     if let Some(last_seen) = http.header("last-event-id").filter(|id| !id.is_empty()) {
-        // A stream that has nothing more to give ends as the standard for events says: with no content.
-        return Ok(session
-            .resume(last_seen)
-            .map_or(reply::empty(StatusCode::NO_CONTENT), |rest| answer::recorded(None, rest)));
+        return Ok(answer::resume(&session, last_seen));
     }
     let messages = session.listen(Arc::new(http.access)).map(|message| answer::event(&message.encode()));
     Ok(reply::events(stream::iter([sse::KEEP_ALIVE]).chain(messages)))

@@ -25,11 +25,20 @@ impl Database {
             .await
             .unwrap();
 
+        url.set_path(&name);
+        Database::behind_a_relay(url).await
+    }
+
+    /// The same database, by way of a further relay that can be cut alone.
+    pub(crate) async fn link(&self) -> Database {
+        Database::behind_a_relay(self.url.parse().unwrap()).await
+    }
+
+    async fn behind_a_relay(mut url: Url) -> Database {
         let cluster = (url.host_str().unwrap().to_owned(), url.port().unwrap_or(5432));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        url.set_path(&name);
         let (reachable, state) = watch::channel(true);
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {

@@ -23,6 +23,8 @@ const BALANCER: &str = "127.0.0.2";
 struct Cluster {
     yards: Vec<Yard>,
     database: Database,
+    /// The first replica's own way to the database.
+    first_link: Database,
     model: Model,
     mock: Mock,
     url: String,
@@ -50,11 +52,13 @@ impl Cluster {
         let (database, model) = (Database::create().await, Model::start());
         let mut config = patient(one_server(mock.entry_with(transport, settings)));
         config["model"] = model.entry();
-        let start = |index| adjust(index, launch().config(&config).database_url(&database.url)).serve();
+        let first_link = database.link().await;
+        let link = |index| if index == 0 { &first_link.url } else { &database.url };
+        let start = |index| adjust(index, launch().config(&config).database_url(link(index))).serve();
         let yards = join_all((0..3).map(start)).await;
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let cluster = Cluster { yards, database, model, mock, url, rotation: Arc::default() };
+        let cluster = Cluster { yards, database, first_link, model, mock, url, rotation: Arc::default() };
         tokio::spawn(balance(listener, cluster.rotation.clone()));
         cluster.route_to(&[0, 1, 2]);
         // A listing makes a replica look for the others.

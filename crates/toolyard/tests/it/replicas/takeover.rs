@@ -21,11 +21,14 @@ async fn after_a_kill_another_takes_over_and_nothing_runs_twice() {
     let parked = retry(&params, &modern.request("tools/call", params.clone()).await, &filled_in("yes"));
     let (agents, _) = cluster.run(json!({"input": Model::script(json!([[["up-slow", {}]]]))})).await;
     let (external, token) = cluster.run(json!({"driver": "external", "mcp_meta": {"ticket": "T-7"}})).await;
+    let direct = legacy.envelope("tools/call", json!({"name": "up-ask", "arguments": ask_form("Here?")}));
+    let mut stream = legacy.post(&direct).open().await;
+    let last_seen = stream.event().await.unwrap().id.unwrap();
     cluster.route_to(&[1, 2]);
     let (silent, streaming) =
         (legacy.begin_call("up-slow", json!({})), legacy.begin_call("up-ask", ask_form("Now?")));
     let question = legacy.wait_for(1, "elicitation/create").await.remove(0);
-    cluster.mock.wait_for(6, "tools/call").await;
+    cluster.mock.wait_for(7, "tools/call").await;
 
     cluster.yards[0].stop(Signal::KILL).await;
     for cut_off in [silent, streaming] {
@@ -34,7 +37,10 @@ async fn after_a_kill_another_takes_over_and_nothing_runs_twice() {
     assert_eq!(counts(&legacy, 3).await, ["1", "2", "3"]);
     assert_eq!(counts(&modern, 3).await, ["1", "2", "3"]);
     assert_contains(reason(&modern.request("tools/call", parked).await), "no longer waiting");
-    assert_eq!(cluster.calls(), 12);
+    let resumed = legacy.http("GET").header("last-event-id", last_seen).send().await.reply();
+    assert_eq!(resumed.id(), &direct["id"]);
+    assert_contains(reason(&resumed), "may have had effects");
+    assert_eq!(cluster.calls(), 13);
 
     // An answer to the dead replica's question is not taken for the answer to a new one.
     let asking = legacy.begin_call("up-ask", ask_form("And now?"));
@@ -52,7 +58,7 @@ async fn after_a_kill_another_takes_over_and_nothing_runs_twice() {
     cluster.reaches(&bystander, "running").await;
     assert_eq!(
         (count(&legacy).await.as_str(), cluster.calls(), cluster.model.requests().len()),
-        ("4", 16, 2)
+        ("4", 17, 2)
     );
 }
 
@@ -148,6 +154,24 @@ async fn an_outage_longer_than_a_lease_moves_nothing() {
     }
     cluster.reaches(&agents, "running").await;
     cluster.yards.iter().for_each(|yard| assert_lacks(yard.logs(), "for dead"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: cargo xtask test-full"]
+async fn a_replica_that_alone_has_lost_the_database_keeps_what_it_has() {
+    let cluster = Cluster::start(Mock::legacy(), Transport::Http, json!({})).await;
+    cluster.route_to(&[0]);
+    let client = cluster.dial(Door::LEGACY, ANN).connect().await;
+    let (agents, _) = cluster.run(json!({"input": Model::script(json!(["hang"]))})).await;
+    assert_eq!(count(&client).await, "1");
+    cluster.route_to(&[1, 2]);
+
+    cluster.first_link.set_reachable(false);
+    let long_lapsed = "replicas WHERE expires < (extract(epoch FROM now()) - 2.5) * 1000000";
+    eventually("a lapsed lease that stays", async || (cluster.rows(long_lapsed).await == 1).then_some(()))
+        .await;
+    assert_eq!(counts(&client, 2).await, ["2", "3"]);
+    cluster.reaches(&agents, "running").await;
 }
 
 #[tokio::test]
