@@ -42,6 +42,7 @@ impl Admin {
     pub async fn start(gateway: Arc<Gateway>, sources: Sources, config: Config) -> Result<Arc<Admin>> {
         let mirror = Mirror::load(gateway.clone(), config).await?;
         gateway.read_spend().await?;
+        gateway.confirm_current();
         let admin = Arc::new(Admin {
             sources,
             reloading: Mutex::default(),

@@ -46,6 +46,6 @@ pub use reload::{Reloaded, Sources};
 pub use servers::{ServerView, Sight, StoredServer};
 pub use sessions::SessionView;
 pub use snippets::{ClientApp, Snippet};
-pub use status::Status;
+pub use status::{LimitsStatus, Status};
 pub use tenants::{StoredTenant, TenantEdit, TenantView};
 pub use view::View;

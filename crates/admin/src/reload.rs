@@ -142,6 +142,8 @@ fn keep_fixed(running: &Settings, read: &mut Settings) -> Vec<&'static str> {
         keep(&running.master_key, &mut read.master_key, "master_key"),
         keep(&running.secret_key, &mut read.secret_key, "secret_key"),
         keep(&running.database_url, &mut read.database_url, "database_url"),
+        keep(&running.redis_url, &mut read.redis_url, "redis_url"),
+        keep(&running.limits.redis_wait, &mut read.limits.redis_wait, "limits.redis_wait"),
         keep(&running.osv, &mut read.osv, "osv"),
         keep(&running.audit.retention, &mut read.audit.retention, "audit.retention"),
         keep(&running.audit.max_backlog_bytes, &mut read.audit.max_backlog_bytes, "audit.max_backlog_bytes"),

@@ -16,6 +16,17 @@ pub struct Status {
     pub servers: Vec<ServerStatus>,
     /// What is wrong beyond any one server.
     pub problems: Vec<String>,
+    /// For admins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<LimitsStatus>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct LimitsStatus {
+    /// `redis`; `shares`, where each replica enforces its own; or `alone`.
+    pub counted: &'static str,
+    pub replicas: usize,
 }
 
 impl Admin {
@@ -42,11 +53,25 @@ impl Admin {
             problems.extend(stored.shelves.get(access.tenant().id()).into_iter().flat_map(Shelf::problems));
         }
         if let Some(cause) = self.lag.load_full().filter(|_| access.caller().subject == Subject::Master) {
-            problems.push(format!("calls go on under the last known keys and servers: {cause}"));
+            let effect = match self.gateway.is_outdated() {
+                true => "calls are refused, since `limits.database_outage` has run out",
+                false => "calls go on under the last known keys and servers",
+            };
+            problems.push(format!("{effect}: {cause}"));
         }
         if access.caller().subject == Subject::Master {
             problems.extend(self.gateway.replicas().problems());
         }
+        let sharing = self.gateway.sharing();
+        if let (Some(Err(cause)), Subject::Master) = (&sharing.redis, &access.caller().subject) {
+            problems.push(format!("each replica enforces its own share of limits: {cause}"));
+        }
+        let counted = match (&sharing.redis, sharing.replicas) {
+            (Some(Ok(())), _) => "redis",
+            (_, ..=1) => "alone",
+            _ => "shares",
+        };
+        let limits = sees_all.then_some(LimitsStatus { counted, replicas: sharing.replicas });
         if let Some(fault) = self.sources.fault().filter(|_| access.caller().subject == Subject::Master) {
             problems.push(format!("the last reload failed, so an earlier configuration is running: {fault}"));
         }
@@ -60,7 +85,7 @@ impl Admin {
             );
         }
         let (tenant, version) = (access.tenant().id().to_string(), env!("CARGO_PKG_VERSION"));
-        Ok(Status { tenant, version, servers: servers.collect(), problems })
+        Ok(Status { tenant, version, servers: servers.collect(), problems, limits })
     }
 
     /// Restarts the connections of the server with this id or name. Its calls in flight fail.

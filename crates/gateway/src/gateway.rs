@@ -16,11 +16,12 @@ use toolyard_store::{Journal, SpendMark, Store};
 use toolyard_upstream::{Osv, PrivatePaths};
 
 use crate::assertion::SigningKeys;
+use crate::outage::Outage;
 use crate::pin::FirstPins;
 use crate::replicas::Replicas;
 use crate::server::Shares;
 use crate::sign_in::Audiences;
-use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, Tenant};
+use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, SharedLimits, Tenant};
 
 const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +43,8 @@ pub struct Foundation {
     pub journal: Option<Journal>,
     /// The data folder. Without one, no logs or schemas are kept.
     pub folder: Option<PathBuf>,
+    /// Without them, each replica enforces its share of a limit.
+    pub shared_limits: Option<SharedLimits>,
 }
 
 /// What all tenants stand on. Nothing in it is any tenant's own.
@@ -58,6 +61,8 @@ pub(crate) struct Common {
     pub(crate) osv: Option<Osv>,
     pub(crate) shares: Shares,
     pub(crate) first_pins: FirstPins,
+    pub(crate) shared_limits: Option<SharedLimits>,
+    pub(crate) outage: Outage,
     /// A forced reload restarts a shared connection once, however many of its tenants take part.
     pub(crate) files_read: Mutex<Instant>,
     pub(crate) draining: CancellationToken,
@@ -82,7 +87,7 @@ pub enum Turned {
 
 impl Foundation {
     pub fn new(settings: Settings, store: Store) -> Foundation {
-        Foundation { settings, store, master_key: None, journal: None, folder: None }
+        Foundation { settings, store, master_key: None, journal: None, folder: None, shared_limits: None }
     }
 }
 
@@ -98,7 +103,9 @@ impl Common {
 
 impl Gateway {
     /// A gateway whose `default` tenant is empty.
-    pub fn new(Foundation { settings, store, master_key, journal, folder }: Foundation) -> Arc<Gateway> {
+    pub fn new(
+        Foundation { settings, store, master_key, journal, folder, shared_limits }: Foundation,
+    ) -> Arc<Gateway> {
         let common = Arc::new(Common {
             osv: settings.osv.as_deref().map(Osv::new),
             settings: ArcSwap::from_pointee(settings),
@@ -113,6 +120,8 @@ impl Gateway {
             folder,
             shares: Shares::default(),
             first_pins: FirstPins::new(),
+            shared_limits,
+            outage: Outage::default(),
             files_read: Mutex::new(Instant::now()),
             draining: CancellationToken::new(),
             hasher: RandomState::new(),
@@ -317,5 +326,6 @@ async fn sweep(gateway: Weak<Gateway>) {
         let Some(gateway) = gateway.upgrade() else { return };
         gateway.tenants().iter().for_each(|tenant| tenant.sweep(round % 60 == 0));
         gateway.common.shares.sweep();
+        gateway.common.outage.review(gateway.settings().limits.database_outage);
     }
 }

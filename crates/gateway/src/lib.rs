@@ -10,6 +10,7 @@ mod call;
 mod canonical;
 mod catalog;
 mod gateway;
+mod outage;
 mod pin;
 mod run;
 mod search;
@@ -25,7 +26,8 @@ pub use access::{Access, Client, Door, View};
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{
-    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, ToolSpan, call,
+    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, SharedLimits,
+    Sharing, ToolSpan, call,
 };
 pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};

@@ -180,7 +180,7 @@ impl Run {
             let most = run.max_calls.unwrap_or(u64::MAX);
             if run.calls.fetch_update(Relaxed, Relaxed, |calls| (calls < most).then(|| calls + 1)).is_err() {
                 self.lineage().take(counted).for_each(|run| _ = run.calls.fetch_sub(1, Relaxed));
-                return Err(Exceeded { limit: Limit::RunCalls, allowed: most as f64, retry_after: None });
+                return Err(Exceeded::new(Limit::RunCalls, most as f64, None));
             }
         }
         Ok(())

@@ -1,12 +1,14 @@
 //! Accepts connections and speaks HTTP/1.1 on them.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,41 +21,65 @@ use crate::App;
 /// For a request's head, and so also for an idle connection. Longer than common balancers keep theirs.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
+/// How long an idle connection stays open while a replica stops. A balancer may be sending a request on it, and
+/// could not tell whether that ran.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves until `stop`. Then it accepts no more, and returns when the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, app: Arc<App>, stop: CancellationToken) {
     let connections = TaskTracker::new();
+    let welcome = |stream, peer: SocketAddr| {
+        connections.spawn(converse(stream, peer.ip().to_canonical(), app.clone(), stop.child_token()));
+    };
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((stream, peer)) => {
-                connections.spawn(converse(
-                    stream,
-                    peer.ip().to_canonical(),
-                    app.clone(),
-                    stop.child_token(),
-                ));
-            }
+            Ok((stream, peer)) => welcome(stream, peer),
             Err(cause) => {
                 tracing::warn!("a connection could not be accepted: {cause}");
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
             }
         }
     }
-    drop(listener);
+    for (stream, peer) in close(listener) {
+        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
+            welcome(stream, peer);
+        }
+    }
     connections.close();
     connections.wait().await;
 }
 
+/// Gives the connections that the kernel has accepted already, which closing would reset.
+fn close(listener: TcpListener) -> Vec<(std::net::TcpStream, SocketAddr)> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    std::iter::from_fn(|| listener.accept().ok()).collect()
+}
+
 async fn converse(stream: TcpStream, peer: IpAddr, app: Arc<App>, stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| crate::hop::receive(&app, request, peer).map(Ok::<_, Infallible>));
+    let is_stopping = &AtomicBool::new(stop.is_cancelled());
+    let service = service_fn(|request| {
+        crate::hop::receive(&app, request, peer).map(move |mut response| {
+            if is_stopping.load(Relaxed) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        })
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let last_chance = async {
+        stop.cancelled().await;
+        is_stopping.store(true, Relaxed);
+        if app.gateway().replicas().count() > 1 {
+            tokio::time::sleep(LINGER).await;
+        }
+    };
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
-        () = stop.cancelled() => connection.as_mut().graceful_shutdown(),
+        () = last_chance => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }

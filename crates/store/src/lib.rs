@@ -26,6 +26,7 @@
 //! # Ok(()) }
 //! ```
 
+mod backup;
 mod db;
 mod documents;
 mod error;

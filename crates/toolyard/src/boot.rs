@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use toolyard_admin::{Admin, Sources};
 use toolyard_config::{Config, Settings, WhenFull};
-use toolyard_gateway::{Foundation, Gateway};
+use toolyard_gateway::{Foundation, Gateway, SharedLimits};
 use toolyard_policy::KeyHash;
 use toolyard_store::{ErrorKind, Journal, JournalOptions, LiteLlmDatabase, Location, Store};
 use toolyard_wire::Secret;
@@ -33,6 +33,9 @@ pub(crate) struct Options {
     /// A PostgreSQL URL [default: SQLite in the data folder]
     #[arg(long, value_name = "URL", env = "TOOLYARD_DATABASE_URL", hide_env_values = true)]
     database_url: Option<String>,
+    /// A Redis or Valkey URL, where replicas count their limits together [default: each enforces its share]
+    #[arg(long, value_name = "URL", env = "TOOLYARD_REDIS_URL", hide_env_values = true)]
+    redis_url: Option<String>,
 }
 
 pub(crate) struct Booted {
@@ -82,12 +85,14 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
     sources.client_key = config.settings.master_key.is_none().then(|| folder.path().join(CLIENT_KEY));
     sources.add_client_key(&mut config);
 
+    let shared_limits = options.shared_limits(&config.settings, &store).await?;
     let journal =
         Journal::open(&folder.path().join("journal"), store.clone(), journal_options(&config.settings))
             .await?;
     let mut foundation = Foundation::new(config.settings.clone(), store);
     foundation.master_key = Some(KeyHash::of(master_key.expose()));
     foundation.journal = Some(journal);
+    foundation.shared_limits = shared_limits;
     foundation.folder = Some(folder.path().to_owned());
     let admin = Admin::start(Gateway::new(foundation), sources, config).await?;
     Ok(Booted { admin, folder, new_master_key: is_new.then_some(master_key) })
@@ -105,6 +110,19 @@ impl Options {
     pub(crate) fn location(&self, settings: &Settings, folder: &DataFolder) -> Location {
         let url = self.database_url.as_deref().filter(|url| !url.is_empty()).map(Secret::from);
         url.or_else(|| settings.database_url.clone()).map_or_else(|| folder.database(), Location::Postgres)
+    }
+
+    async fn shared_limits(
+        &self,
+        settings: &Settings,
+        store: &Store,
+    ) -> anyhow::Result<Option<SharedLimits>> {
+        let url = self.redis_url.as_deref().filter(|url| !url.is_empty()).map(Secret::from);
+        let Some(url) = url.or_else(|| settings.redis_url.clone()) else { return Ok(None) };
+        SharedLimits::open(&url, settings.limits.redis_wait, store)
+            .await
+            .map(Some)
+            .map_err(anyhow::Error::msg)
     }
 }
 

@@ -4,6 +4,7 @@
 #![recursion_limit = "256"]
 
 mod advertise;
+mod backup;
 mod boot;
 mod check;
 mod client;
@@ -53,6 +54,8 @@ enum Command {
     Import(import::Command),
     /// Encrypt the database under a new secret, read from TOOLYARD_NEW_SECRET_KEY or standard input
     RotateSecret(boot::Options),
+    /// Copy the SQLite database and the generated keys to a new folder, while the gateway runs
+    Backup(backup::Options),
 }
 
 fn main() -> ExitCode {
@@ -88,6 +91,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Client(command) => client::run(*command).await,
             Command::Import(command) => import::run(command).await,
             Command::RotateSecret(options) => rotate::run(options).await,
+            Command::Backup(options) => backup::run(options).await,
         }
     });
     // A read from standard input cannot be interrupted, so it is not waited for.

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use toolyard_console::Console;
@@ -37,8 +37,6 @@ pub(crate) struct Options {
     /// Let anybody on this machine use the tool routes without a key
     #[arg(long, env = "TOOLYARD_NO_AUTH", value_parser = clap::builder::FalseyValueParser::new())]
     no_auth: bool,
-    #[arg(long, env = "TOOLYARD_REDIS_URL", hide = true)]
-    redis_url: Option<String>,
     // LiteLLM's. One process uses every core, and it migrates its own tables.
     #[arg(long = "num_workers", hide = true)]
     _num_workers: Option<u32>,
@@ -47,9 +45,6 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    if options.redis_url.as_ref().is_some_and(|url| !url.is_empty()) {
-        bail!("--redis-url is not supported yet: each process counts its own rate limits; leave it out");
-    }
     let mut signals = Signals::catch()?;
     let mut address = options.address().await?;
     let on_loopback = address.ip().is_loopback();

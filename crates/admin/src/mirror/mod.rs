@@ -104,6 +104,7 @@ impl Mirror {
         self.give_way_to_stored(&mut updates);
         self.settle(updates).await;
         self.asked = Some(asked);
+        self.gateway.confirm_current();
         Ok(())
     }
 

@@ -104,7 +104,11 @@ impl Admin {
             None => StoredServer::new(body, view.author(), &Fields::new(), &view.settings)?,
         };
         let config = server.config(&view.settings).map_err(|fault| Error::malformed(fault.to_string()))?;
-        access.tenant().admit_test().map_err(|over| Error::new(ErrorKind::RateLimited, over.to_string()))?;
+        access
+            .tenant()
+            .admit_test()
+            .await
+            .map_err(|over| Error::new(ErrorKind::RateLimited, over.to_string()))?;
         Ok(access.tenant().try_out(access, config).await)
     }
 

@@ -32,6 +32,10 @@ pub struct Limits {
     pub page_size: usize,
     /// How long calls in flight may go on after SIGTERM.
     pub drain: Duration,
+    /// How long calls go on without word from the database. Unset, for good.
+    pub database_outage: Option<Duration>,
+    /// How long Redis may take to answer before it counts as down.
+    pub redis_wait: Duration,
 }
 
 impl Default for Limits {
@@ -49,6 +53,8 @@ impl Default for Limits {
             parked_calls: 1000,
             page_size: 1000,
             drain: Duration::from_secs(30),
+            database_outage: Some(Duration::from_mins(15)),
+            redis_wait: Duration::from_millis(250),
         }
     }
 }
@@ -67,6 +73,14 @@ impl Limits {
         section.set("parked_calls", &mut self.parked_calls, Field::positive);
         section.set("page_size", &mut self.page_size, Field::positive);
         section.set("drain", &mut self.drain, Field::duration);
+        section.set("database_outage", &mut self.database_outage, |field| match field.timer() {
+            // The database is asked once a second, so less would refuse calls while it is well.
+            Some(time) if time < Duration::from_secs(3) => {
+                field.fail("is too short", "give at least `3s`, or `false` for no limit")
+            }
+            time => Some(time),
+        });
+        section.set("redis_wait", &mut self.redis_wait, Field::period);
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Settings {
     /// Wraps the key that stored credentials are encrypted under.
     pub secret_key: Option<Secret>,
     pub database_url: Option<Secret>,
+    /// Where replicas count their limits together.
+    pub redis_url: Option<Secret>,
     /// Without a trailing slash.
     pub public_url: Option<String>,
     pub allowed_hosts: Vec<String>,
@@ -66,6 +68,7 @@ impl Default for Settings {
             master_key: None,
             secret_key: None,
             database_url: None,
+            redis_url: None,
             public_url: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
@@ -96,6 +99,7 @@ impl Settings {
         "master_key",
         "secret_key",
         "database_url",
+        "redis_url",
         "public_url",
         "allowed_hosts",
         "allowed_origins",
@@ -122,6 +126,7 @@ impl Settings {
         top.set("master_key", &mut self.master_key, secret);
         top.set("secret_key", &mut self.secret_key, secret);
         top.set("database_url", &mut self.database_url, secret);
+        top.set("redis_url", &mut self.redis_url, secret);
         top.set("public_url", &mut self.public_url, |field| Some(web_address(field)));
         top.set("allowed_hosts", &mut self.allowed_hosts, |field| Some(field.names()));
         top.set("allowed_origins", &mut self.allowed_origins, |field| {
@@ -147,9 +152,7 @@ impl Settings {
         self.naming.read(top);
         self.servers.read(top);
         self.approvals.read_defaults(top);
-        for (key, feature) in [("redis_url", "Redis"), ("redis", "Redis")] {
-            top.get(key).inspect(|field| field.unsupported(feature));
-        }
+        top.get("redis").inspect(|field| field.warn("is not read", "give `redis_url`"));
         for (key, flag) in [("listen", "--listen"), ("data_dir", "--data-dir")] {
             top.get(key).inspect(|field| field.warn("is not read from a file", format!("use `{flag}`")));
         }
@@ -177,6 +180,7 @@ impl Settings {
             (&mut self.master_key, "TOOLYARD_MASTER_KEY", "LITELLM_MASTER_KEY"),
             (&mut self.secret_key, "TOOLYARD_SECRET_KEY", "LITELLM_SALT_KEY"),
             (&mut self.database_url, "TOOLYARD_DATABASE_URL", fallback_database),
+            (&mut self.redis_url, "TOOLYARD_REDIS_URL", ""),
         ] {
             let variable = |name| env.get(name).map(Secret::from);
             *setting = variable(ours).or(setting.take()).or_else(|| variable(theirs));

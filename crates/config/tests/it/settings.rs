@@ -101,7 +101,7 @@ fn what_has_no_effect_gets_a_warning() {
         ("model_list: []\nmcp_server: {}", "nearest known key is `mcp_servers`"),
         ("model: {default: m}", "has no `base_url`"),
         ("jwt: {issuer: 'http://id.example', audience: a}", "not encrypted"),
-        ("redis_url: redis://h", "Redis"),
+        ("redis: {host: h}", "redis_url"),
         ("listen: 0.0.0.0:80", "--listen"),
     ] {
         mentions(yaml(text).note(), says);

@@ -39,6 +39,8 @@ pub enum Failure {
     Unapproved(Unapproved),
     /// The audit log cannot take its record.
     Unrecorded(String),
+    /// The database has been away for longer than `limits.database_outage`.
+    Outdated,
     Server(Trouble),
     /// The server's own error.
     Rpc(RpcError),
@@ -138,6 +140,10 @@ impl fmt::Display for CallError {
             Failure::Unrecorded(why) => {
                 write!(f, "The call was not sent, since it cannot be recorded: {why}")
             }
+            Failure::Outdated => f.write_str(
+                "The call was not sent: the gateway has been without its database for too long to know which keys \
+                 still hold (`limits.database_outage`). Try again later",
+            ),
             Failure::Server(trouble) => write!(f, "Server `{server}`: {trouble}"),
         }
     }

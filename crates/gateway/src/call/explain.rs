@@ -123,11 +123,16 @@ impl Explanation {
             (None, _) => self.pass("arguments", "No rule limits its arguments"),
         }
 
-        with_permit(access, &target, |standing, permit| {
+        let is_certain = with_permit(access, &target, |standing, permit| {
             Meters::peek(access, standing, permit.rules()).map_err(Failure::Limit)
         })
         .map_err(|failure| self.refuse("limits", &target, failure))?;
-        self.pass("limits", "No rate, budget or cap on calls in flight is used up");
+        match is_certain {
+            true => self.pass("limits", "No rate, budget or cap on calls in flight is used up"),
+            false => {
+                self.doubt("limits", "No limit is used up on this replica, but calls to the others count too")
+            }
+        }
 
         self.approval(access, &target);
         self.connection(access, &target)?;
@@ -251,6 +256,9 @@ impl Explanation {
 
     fn journal(&mut self, access: &Access, target: &Target) -> Result<(), Stop> {
         let common = &access.tenant.common;
+        if common.outage.is_too_long() {
+            return Err(self.refuse("record", target, Failure::Outdated));
+        }
         let full = common.journal.as_ref().and_then(|journal| journal.status().full);
         match full {
             Some(full) if common.settings().audit.when_full != WhenFull::Continue => {
@@ -298,6 +306,9 @@ impl Explanation {
             Failure::Server(Trouble::Credential(_)) => ("credential", "Supply that credential"),
             Failure::Server(_) => ("server", "Correct the server's settings; `toolyard check` explains them"),
             Failure::Unrecorded(_) => ("unrecorded", "`toolyard status` says what holds the records up"),
+            Failure::Outdated => {
+                ("outdated", "Bring the database back; `toolyard status` says why it is away")
+            }
             _ => ("refused", "Remove that cause"),
         };
         self.fail(step, code, error.to_string(), remedy)

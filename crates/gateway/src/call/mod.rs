@@ -27,18 +27,18 @@ pub use error::{CallError, Failure};
 pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
 pub(crate) use limits::Meters;
-pub use limits::{Exceeded, Limit};
+pub use limits::{Exceeded, Limit, SharedLimits, Sharing};
 pub(crate) use record::note_listing;
 pub use record::{MASTER_KEY_NAME, MASTER_USER};
 pub use reply::Reply;
 pub use request::{Call, CallKind};
 
 use self::arguments::Scrutiny;
-use self::limits::{Charge, Slot};
+use self::limits::{Charge, Demand, Slot};
 use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
 use crate::search::{self, Finder};
-use crate::{Access, View, approval};
+use crate::{Access, Run, View, approval};
 
 /// A call that has been counted and recorded, and has not ended.
 pub(crate) struct Underway {
@@ -106,7 +106,10 @@ async fn run(
     if let Some(scrutiny) = Scrutiny::of(access, &call, &target).map_err(fail)? {
         Box::pin(scrutiny.in_turn(access)).await.map_err(fail)?;
     }
-    let (_slot, charge) = admit(access, &call, &target, underway.is_none()).map_err(fail)?;
+    let demands = admit(access, &call, &target, underway.is_none()).map_err(fail)?;
+    let of_run = access.run.as_deref().filter(|_| underway.is_none() && call.kind == CallKind::Tool);
+    let mut slot = Slot::new(&access.tenant);
+    let charge = count(&mut slot, demands, of_run).await.map_err(|over| fail(Failure::Limit(over)))?;
     // A later round goes on under the first one's approval. Its state is bound to the arguments, and brings
     // `underway` only once.
     if call.kind == CallKind::Tool && underway.is_none() && approval::is_needed(&target) {
@@ -187,8 +190,8 @@ fn with_permit<T>(
     then(&standing.acting_on(target.server.id(), target.own_name()), &permit)
 }
 
-/// Decides, and only then counts, so that a denied call costs no quota. A later round is not counted again.
-fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<(Slot, Charge), Failure> {
+/// Decides, and gives what to count, so that a denied call costs no quota. A later round is not counted again.
+fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<Vec<Demand>, Failure> {
     with_permit(access, target, |standing, permit| {
         if call.continuation.as_ref().is_some_and(|earlier| earlier.server != *target.server.id()) {
             return Err(invalid("The name now leads to another server; call anew without the requestState"));
@@ -205,13 +208,19 @@ fn admit(access: &Access, call: &Call, target: &Target, is_new: bool) -> Result<
             }
             price = permit.rules().price(target.own_name());
         }
-        let run = access.run.as_ref().filter(|_| is_new && call.kind == CallKind::Tool);
-        run.map_or(Ok(()), |run| run.count_call()).map_err(Failure::Limit)?;
-        Meters::admit(access, standing, permit.rules(), is_new.then_some(price)).map_err(|exceeded| {
-            run.inspect(|run| run.uncount_call());
-            Failure::Limit(exceeded)
-        })
+        if is_new && access.tenant.common.outage.is_too_long() {
+            return Err(Failure::Outdated);
+        }
+        Ok(Demand::of_call(access.tenant.state().quotas(), standing, permit.rules(), is_new.then_some(price)))
     })
+}
+
+async fn count(slot: &mut Slot, demands: Vec<Demand>, run: Option<&Run>) -> Result<Charge, Exceeded> {
+    run.map_or(Ok(()), Run::count_call)?;
+    if demands.is_empty() {
+        return Ok(Charge::default());
+    }
+    Box::pin(slot.meet(demands)).await.inspect_err(|_| run.into_iter().for_each(Run::uncount_call))
 }
 
 fn check_arguments(permit: &Permit<'_>, tool: &str, arguments: Option<&Json>) -> Result<(), Failure> {

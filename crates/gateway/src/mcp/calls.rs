@@ -83,6 +83,7 @@ fn failure(access: &Access, binding: &Binding, relay: Option<&Relay>, error: Cal
         | Failure::Limit(_)
         | Failure::Unapproved(_)
         | Failure::Unrecorded(_)
+        | Failure::Outdated
         | Failure::Server(_)
             if kind == CallKind::Tool =>
         {
@@ -115,6 +116,8 @@ pub(super) fn protocol_error(access: &Access, kind: CallKind, name: &str, error:
         }
         Failure::Unapproved(_) => RpcError::new(code::DENIED, error.to_string()),
         Failure::Limit(_) => RpcError::new(code::LIMIT, error.to_string()),
-        Failure::Unrecorded(_) | Failure::Server(_) => RpcError::new(code::UNAVAILABLE, error.to_string()),
+        Failure::Unrecorded(_) | Failure::Outdated | Failure::Server(_) => {
+            RpcError::new(code::UNAVAILABLE, error.to_string())
+        }
     }
 }

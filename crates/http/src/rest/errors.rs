@@ -49,6 +49,9 @@ pub(super) fn of_call(error: &CallError) -> Result<Object, Rejection> {
             coded(StatusCode::SERVICE_UNAVAILABLE, "audit_unavailable"),
             Some(Duration::from_secs(5)),
         ),
+        Failure::Outdated => {
+            retry_in(coded(StatusCode::SERVICE_UNAVAILABLE, "no_db_connection"), Some(Duration::from_secs(5)))
+        }
         Failure::Rpc(own) | Failure::VisitFirst(own) => {
             let result = adapt::text_result(&format!("MCPError: {}", own.message)).with("isError", true);
             return Ok(result.with("_meta", Object::new().with("dev.toolyard/error", own.to_json())));

@@ -20,6 +20,12 @@ pub(super) async fn show(api: &Api) -> anyhow::Result<()> {
     let status = api.get("/v1/status").await?;
     api.print(&status, || {
         servers(items(&status["servers"]))?;
+        if status["limits"]["counted"] == "shares" {
+            let replicas = &status["limits"]["replicas"];
+            output::text(&format!(
+                "\nWithout Redis, each of {replicas} replicas enforces its share of every limit."
+            ))?;
+        }
         items(&status["problems"])
             .iter()
             .try_for_each(|problem| output::text(&format!("\nproblem: {}", cell(problem))))

@@ -140,8 +140,10 @@ async fn a_full_journal_refuses_calls_unless_told_to_go_on() {
                 "cannot be recorded",
             );
             assert_eq!(mock.requests("tools/call").len(), sent);
+            assert_eq!(yard.get("/health/readiness").await.expect(503).json()["status"], "journal_full");
         } else {
             assert_eq!((last.status, sent), (200, 11));
+            yard.get("/health/readiness").await.expect(200);
         }
         drop(rival);
 

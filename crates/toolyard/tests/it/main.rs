@@ -1,6 +1,7 @@
 //! The real binary, seen from outside: raw clients in front of it, and scripted servers behind it.
 
 mod postgres;
+mod redis;
 mod support;
 mod watch;
 
@@ -8,6 +9,7 @@ mod approvals;
 mod assertions;
 mod audit;
 mod back_pressure;
+mod backup;
 mod bad_clients;
 mod bad_servers;
 mod caller_headers;
@@ -35,6 +37,7 @@ mod model_friendly;
 mod names;
 mod older_clients;
 mod openapi;
+mod outages;
 mod parked_calls;
 mod passthrough;
 mod pinning;
@@ -53,6 +56,7 @@ mod search;
 mod search_by_meaning;
 mod secrets;
 mod server_status;
+mod shared_limits;
 mod shutdown;
 mod sign_in;
 mod tenants;

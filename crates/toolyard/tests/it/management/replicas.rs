@@ -156,7 +156,10 @@ async fn spend_counts_everywhere_and_follows_a_regenerated_key(site: Site) {
         .key(with(granting(&[&id]), json!({"team_id": "crew", "user_id": "ann", "max_budget": 1})))
         .await;
     for _ in 0..2 {
-        key.rest_call(&id, "add", three_and_five()).await.expect(200);
+        // Without Redis, a replica spends only its share of a budget before it reads the database again.
+        let call =
+            async || Some(key.rest_call(&id, "add", three_and_five()).await).filter(|it| it.status != 429);
+        eventually("a share of the budget", call).await.expect(200);
     }
     let info = format!("/key/info?key={}", key.hash());
     for admin in site.everywhere(&admin) {
