@@ -24,6 +24,10 @@ enum Task {
     Bench(bench::Options),
     /// Score tool search on a data set
     SearchEval(search_eval::Options),
+    /// Restart and kill replicas, and take PostgreSQL and Redis away, under load
+    Chaos(bench::chaos::Options),
+    /// Measure what a replica and a call cost PostgreSQL and Redis
+    Costs(bench::costs::Options),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +35,8 @@ fn main() -> ExitCode {
         Task::TestFull(options) => full::run(options),
         Task::Bench(options) => bench::run(options),
         Task::SearchEval(options) => search_eval::run(options),
+        Task::Chaos(options) => bench::chaos::run(options),
+        Task::Costs(options) => bench::costs::run(options),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))

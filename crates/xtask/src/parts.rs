@@ -14,6 +14,8 @@ const NODE: &str = "nodejs=24.16.0";
 /// The first release that runs TypeScript without a flag. The conformance suite needs 22 as well.
 const OLDEST_NODE: (u32, u32) = (22, 18);
 const POSTGRES: &str = "postgresql=17";
+const HELM: &str = "kubernetes-helm=4.2.0";
+const COMPOSE: &str = "docker-compose=5.5.1";
 const VALKEY: &str = "valkey-server";
 /// The release of the Python SDK whose source archive holds the conformance suite's reference server.
 const REFERENCE: &str = "2.4.1";
@@ -116,6 +118,22 @@ impl Parts {
         match search_path().into_iter().flat_map(programs).find(|program| program.is_file()) {
             Some(program) => Ok(program),
             None => Ok(self.conda("valkey", VALKEY, "a Redis or Valkey server")?.join("valkey-server")),
+        }
+    }
+
+    pub(crate) fn helm(&self) -> Result<PathBuf> {
+        self.program("helm", HELM)
+    }
+
+    pub(crate) fn compose(&self) -> Result<PathBuf> {
+        self.program("docker-compose", COMPOSE)
+    }
+
+    /// The machine's own if it has one.
+    fn program(&self, name: &str, package: &str) -> Result<PathBuf> {
+        match search_path().into_iter().map(|folder| folder.join(name)).find(|program| program.is_file()) {
+            Some(program) => Ok(program),
+            None => Ok(self.conda(name, package, name)?.join(name)),
         }
     }
 

@@ -87,7 +87,7 @@ impl Generator {
     }
 }
 
-struct Client {
+pub(super) struct Client {
     connection: Connection,
     work: Work,
     /// The request line and every header but the length.
@@ -100,7 +100,12 @@ struct Client {
 }
 
 impl Client {
-    async fn connect(load: Load, address: SocketAddr, prefix: &str, number: usize) -> Result<Client> {
+    pub(super) async fn connect(
+        load: Load,
+        address: SocketAddr,
+        prefix: &str,
+        number: usize,
+    ) -> Result<Client> {
         let mut client = Client {
             connection: Connection::new(TcpStream::connect(address).await?)?,
             work: load.work,
@@ -157,7 +162,13 @@ impl Client {
         self.connection.receive().await.map(drop)
     }
 
-    async fn request(&mut self) -> Result<Duration> {
+    /// On a new connection, in the same session.
+    pub(super) async fn reconnect(&mut self, address: SocketAddr) -> Result<()> {
+        self.connection = Connection::new(TcpStream::connect(address).await?)?;
+        Ok(())
+    }
+
+    pub(super) async fn request(&mut self) -> Result<Duration> {
         self.id += 1;
         let Client { id, tool, meta, .. } = &*self;
         let comma = if meta.is_empty() { "" } else { "," };

@@ -1,14 +1,21 @@
 //! `cargo xtask bench`: what toolyard costs, measured beside nginx in the same run.
 
+mod api;
 mod calls;
 mod http;
 mod load;
 mod machine;
 mod nginx;
+mod revocation;
 mod search;
+mod site;
 mod startup;
 mod stored;
+mod traffic;
 mod upstream;
+
+pub(crate) mod chaos;
+pub(crate) mod costs;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -68,6 +75,11 @@ const SCENARIOS: &[Scenario] = &[
         measure: startup::profiles,
     },
     Scenario { name: "Stored keys and servers", columns: stored::COLUMNS, measure: stored::compare },
+    Scenario {
+        name: "Revocation on another replica",
+        columns: revocation::COLUMNS,
+        measure: revocation::measure,
+    },
 ];
 
 #[derive(clap::Args)]
@@ -103,10 +115,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
         ensure!(optimized != std::env::current_exe()?, "turn off debug-assertions in the release profile");
         return Err(Command::new(optimized).args(std::env::args_os().skip(1)).exec().into());
     }
-    let binary = match options.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => cargo::build(&["build", "--release", "--package", "toolyard"], "toolyard")?,
-    };
+    let binary = release_unless(options.binary)?;
     let round = Duration::from_secs(options.seconds);
     let bench =
         Bench { binary, rounds: options.rounds.into(), round, cores: Cores::choose()?, is_rehearsal: false };
@@ -141,7 +150,15 @@ pub(crate) fn rehearse(binary: PathBuf) -> Result<()> {
         cores: Cores::choose()?,
         is_rehearsal: true,
     };
+    costs::measure(&bench.binary, bench.round).context("costs")?;
     SCENARIOS.iter().try_for_each(|scenario| (scenario.measure)(&bench).map(drop).context(scenario.name))
+}
+
+fn release_unless(binary: Option<PathBuf>) -> Result<PathBuf> {
+    match binary {
+        Some(binary) => Ok(std::path::absolute(binary)?),
+        None => cargo::build(&["build", "--release", "--package", "toolyard"], "toolyard"),
+    }
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

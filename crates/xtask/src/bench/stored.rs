@@ -1,16 +1,14 @@
 //! What the size of the store costs: at the start, and for each edit.
 
-use std::net::SocketAddr;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-use tokio::net::TcpStream;
+use anyhow::Result;
+use serde_json::json;
 
-use super::http::Connection;
+use super::api::Api;
 use super::upstream::Upstream;
 use super::{Bench, Row, machine, median, startup};
-use crate::gateway::{Gateway, MASTER_KEY};
+use crate::gateway::Gateway;
 
 pub(super) const COLUMNS: &[&str] = &[
     "Keys",
@@ -25,7 +23,7 @@ const EDITS: usize = 100;
 
 pub(super) fn compare(bench: &Bench) -> Result<Vec<Row>> {
     let upstream = Upstream::start(2)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let large = if bench.is_rehearsal { (100, 20) } else { (100_000, 1000) };
     let row = |(keys, servers)| runtime.block_on(measure(bench, &upstream, keys, servers));
     [(10, 10), large].into_iter().map(row).collect()
@@ -67,35 +65,4 @@ async fn measure(bench: &Bench, upstream: &Upstream, keys: usize, servers: usize
     }
     let figure = |column: usize| format!("{:.0}", median(rounds.iter().map(|round| round[column])));
     Ok([keys.to_string(), servers.to_string()].into_iter().chain((0..rounds[0].len()).map(figure)).collect())
-}
-
-/// The management API, under the master key.
-struct Api {
-    connection: Connection,
-    headers: String,
-}
-
-impl Api {
-    async fn open(address: SocketAddr) -> Result<Api> {
-        let headers = format!(
-            "host: {address}\r\nauthorization: Bearer {MASTER_KEY}\r\ncontent-type: application/json\r\n"
-        );
-        Ok(Api { connection: Connection::new(TcpStream::connect(address).await?)?, headers })
-    }
-
-    /// The reply to a request that must succeed, and how many microseconds it took.
-    async fn send(&mut self, verb: &str, path: &str, body: &Value) -> Result<(Value, f64)> {
-        let (line, body) = (format!("{verb} {path} HTTP/1.1\r\n"), body.to_string());
-        let length = format!("content-length: {}\r\n\r\n", body.len());
-        let start = Instant::now();
-        self.connection.send(&[&line, &self.headers, &length, &body].map(|part| part.as_bytes())).await?;
-        let reply = self.connection.receive().await?;
-        let elapsed = start.elapsed().as_secs_f64() * 1e6;
-        ensure!(
-            reply.head.starts_with(b"HTTP/1.1 2"),
-            "{path} failed: {}",
-            String::from_utf8_lossy(reply.body)
-        );
-        Ok((serde_json::from_slice(reply.body)?, elapsed))
-    }
 }

@@ -1,8 +1,9 @@
 //! A stateless MCP server, in both eras, that does next to nothing.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
@@ -24,23 +25,38 @@ pub(crate) struct Upstream {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
+/// Is told the text of each call, which then takes a while.
+#[derive(Clone)]
+pub(super) struct Witness {
+    pub(super) seen: mpsc::Sender<String>,
+    pub(super) delay: Duration,
+}
+
 impl Upstream {
     /// The first two tools are `echo` and `large`.
     pub(super) fn start(tools: usize) -> Result<Upstream> {
-        Upstream::offering(catalogue(tools))
+        Upstream::watched(tools, None)
+    }
+
+    pub(super) fn watched(tools: usize, witness: Option<Witness>) -> Result<Upstream> {
+        Upstream::launch(catalogue(tools), witness)
     }
 
     /// `catalogue` is a JSON array of tools.
     pub(crate) fn offering(catalogue: String) -> Result<Upstream> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        Upstream::launch(catalogue, None)
+    }
+
+    fn launch(catalogue: String, witness: Option<Witness>) -> Result<Upstream> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let address = listener.local_addr()?;
         let catalogue: Arc<str> = catalogue.into();
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let catalogue = catalogue.clone();
+                let (catalogue, witness) = (catalogue.clone(), witness.clone());
                 // A failure closes the connection, which the load generator reports.
-                tokio::spawn(async move { serve(Connection::new(stream)?, &catalogue).await });
+                tokio::spawn(async move { serve(Connection::new(stream)?, &catalogue, witness).await });
             }
         });
         let (stop, stopped) = oneshot::channel();
@@ -80,7 +96,7 @@ struct Arguments<'a> {
     text: &'a str,
 }
 
-async fn serve(mut connection: Connection, catalogue: &str) -> Result<()> {
+async fn serve(mut connection: Connection, catalogue: &str, witness: Option<Witness>) -> Result<()> {
     loop {
         let message = connection.receive().await?;
         let request = if message.head.starts_with(b"POST ") {
@@ -95,6 +111,10 @@ async fn serve(mut connection: Connection, catalogue: &str) -> Result<()> {
                 .await?;
             continue;
         };
+        if let Some(Witness { seen, delay }) = witness.as_ref().filter(|_| method == "tools/call") {
+            seen.send(params.arguments.text.to_owned())?;
+            tokio::time::sleep(*delay).await;
+        }
         let (complete, hints) = match header(message.head, "mcp-protocol-version") {
             Some(MODERN) => (r#""resultType":"complete","#, r#""ttlMs":3600000,"cacheScope":"public","#),
             _ => ("", ""),

@@ -2,6 +2,7 @@
 
 mod assertions;
 mod conformance;
+mod deploy;
 mod launchers;
 mod lint;
 mod openapi;
@@ -49,6 +50,10 @@ enum Part {
     Postgres,
     /// The SDKs, through round-robin nginx, to three replicas on PostgreSQL; and replicas behind PgBouncer
     Replicas,
+    /// Linters and renderers on the Dockerfile, the Compose file and the Helm chart
+    Deploy,
+    /// A short form of `cargo xtask chaos`
+    Chaos,
     /// A moment of each scenario of the benchmark, without figures
     Bench,
 }
@@ -67,6 +72,10 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Conformance => conformance::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),
             Part::Replicas => replicas::run(&mut suite),
+            Part::Deploy => deploy::run(&mut suite),
+            Part::Chaos => suite
+                .binary()
+                .map(|binary| suite.case("chaos: rehearsal", || bench::chaos::rehearse(&binary))),
             Part::Bench => {
                 suite.binary().map(|binary| suite.case("bench: rehearsal", || bench::rehearse(binary)))
             }
