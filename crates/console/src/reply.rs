@@ -104,6 +104,7 @@ impl From<toolyard_admin::Error> for Problem {
         let status = match error.kind() {
             ErrorKind::Unauthenticated | ErrorKind::Forbidden | ErrorKind::Quota => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Outdated => StatusCode::CONFLICT,
             ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,

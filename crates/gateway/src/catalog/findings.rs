@@ -47,7 +47,7 @@ impl Tenant {
         let utilities = if config.utility_tools { Utility::offered(&server, &lane) } else { Vec::new() };
         let offers = Offers::new(&server, Tools, &listing, utilities);
 
-        let mut findings = Findings { warnings: offers.warnings.clone(), ..Findings::default() };
+        let mut findings = Findings { warnings: offers.all_warnings(&server), ..Findings::default() };
         let mut costs = Vec::new();
         for tool in offers.iter().filter(|tool| config.rules.offers(&tool.own_name).is_ok()) {
             let finding = |what: String| ToolFinding { tool: tool.name.to_string(), what: reveal(&what) };
@@ -119,10 +119,11 @@ fn refusals(tool: &Offer) -> Vec<String> {
             listed(&places)
         ));
     }
-    if let Some(why) = schema.decode().ok().and_then(|schema| toolyard_policy::Schema::fault_in(&schema)) {
-        refusals.push(format!(
-            "its inputSchema is not the JSON Schema 2020-12 that Anthropic wants ({why}); exclude the tool"
-        ));
+    let fault_in = |schema: &Json| toolyard_policy::Schema::fault_in(&schema.decode().ok()?);
+    if let Some(why) = fault_in(&schema) {
+        let is_mended = fault_in(&portable::mend(&schema)).is_none();
+        let remedy = if is_mended { "set `schemas: portable`" } else { "exclude the tool" };
+        refusals.push(format!("Anthropic takes only valid JSON Schema 2020-12 ({why}); {remedy}"));
     }
     refusals
 }

@@ -11,6 +11,7 @@ use toolyard_wire::{Era, Json, Object, adapt};
 
 use super::{Utility, curate, portable, suspicion};
 use crate::Server;
+use crate::pin::withholding;
 use crate::search::{Index, Text};
 
 const MOST_WARNINGS: usize = 20;
@@ -127,16 +128,6 @@ impl Offers {
             self.warn(format!("the {} of tool `{shown}` is suspect {found}", found.member));
         }
         if let Err(denial) = server.pinning.admits(server.config(), own_name, tool) {
-            if rules.offers(own_name).is_ok() {
-                let how = if matches!(denial, Denial::Withheld { is_new: true }) {
-                    "is new"
-                } else {
-                    "has changed"
-                };
-                self.warn(format!(
-                    "tool `{shown}` {how}, and is withheld; review it with `toolyard server diff`"
-                ));
-            }
             self.withheld.push(Withheld { own_name: own_name.to_owned(), denial });
             return false;
         }
@@ -172,6 +163,18 @@ impl Offers {
         if self.warnings.len() < MOST_WARNINGS {
             self.warnings.push(warning);
         }
+    }
+
+    /// The withheld tools, but for those that the server's own filters refuse anyway.
+    pub(crate) fn awaiting_review(&self, server: &Server) -> Vec<String> {
+        let offered =
+            self.withheld.iter().filter(|tool| server.config().rules.offers(&tool.own_name).is_ok());
+        offered.map(|tool| tool.own_name.clone()).collect()
+    }
+
+    /// The warnings, led by one for all that is withheld.
+    pub(crate) fn all_warnings(&self, server: &Server) -> Vec<String> {
+        withholding(&self.awaiting_review(server)).into_iter().chain(self.warnings.clone()).collect()
     }
 
     pub(crate) fn is_from(&self, kind: ListKind, listing: &Listing) -> bool {

@@ -51,6 +51,7 @@ impl Mender {
     fn schema(&self, mut schema: Object, place: Place) -> Object {
         while collapse_nullable(&mut schema) {}
         collapse_constants(&mut schema);
+        update_bounds(&mut schema);
         if self.renames_definitions {
             rename_definitions(&mut schema);
         }
@@ -154,6 +155,17 @@ fn collapse_constants(schema: &mut Object) {
     }
 }
 
+/// In draft 4 an exclusive bound is a flag beside the plain one. Since then it is the number itself.
+fn update_bounds(schema: &mut Object) {
+    for (exclusive, plain) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        let Some(is_exclusive) = schema.get(exclusive).and_then(Json::as_bool) else { continue };
+        match is_exclusive.then(|| schema.remove(plain)).flatten() {
+            Some(bound) => schema.set(exclusive, bound),
+            None => drop(schema.remove(exclusive)),
+        }
+    }
+}
+
 fn complete(schema: &mut Object) {
     if schema.get("type").is_none()
         && (schema.get("properties").is_some() || schema.get("required").is_some())
@@ -214,6 +226,10 @@ mod tests {
             (
                 r#"{"items":{"properties":{"a":{"type":"object"}},"required":["a","b"]}}"#,
                 r#"{"items":{"properties":{"a":{"type":"object","properties":{}}},"required":["a"],"type":"object"}}"#,
+            ),
+            (
+                r#"{"minimum":0,"exclusiveMinimum":true,"maximum":9,"exclusiveMaximum":false}"#,
+                r#"{"exclusiveMinimum":0,"maximum":9}"#,
             ),
             (r#"{"required":["a"],"additionalProperties":"object"}"#, r#"{"type":"object","properties":{}}"#),
         ] {

@@ -17,6 +17,7 @@ pub use self::first::PinRequest;
 pub(crate) use self::first::{FirstPin, FirstPins};
 pub use self::readable::readable;
 pub use self::review::{Review, Sighting, ToolReview, ToolState};
+use crate::catalog::suspicion;
 use crate::{Tenant, canonical};
 
 /// Past the depth of any message that brought a definition.
@@ -66,6 +67,12 @@ impl Pins {
         }
     }
 
+    /// As comparing with [`Pins::id_for`], without allocating for each of a tenant's servers.
+    pub(crate) fn are_for(id: &str, server: &Config) -> bool {
+        (id.ends_with(&server.rules.name) || id.ends_with(server.rules.id.as_str()))
+            && id == Pins::id_for(server)
+    }
+
     pub fn id_for_stored(server_id: &str) -> String {
         format!("stored:{server_id}")
     }
@@ -106,6 +113,18 @@ impl Pins {
             false => self.basis.is_empty() || self.basis == basis(server),
         }
     }
+}
+
+/// The warning that these tools are withheld, if there are any.
+pub(crate) fn withholding(tools: &[String]) -> Option<String> {
+    const MOST_NAMED: usize = 10;
+    let named: Vec<_> = tools.iter().take(MOST_NAMED).map(|name| format!("`{name:.100}`")).collect();
+    let others = tools.len() - named.len();
+    let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+    let named = suspicion::reveal(&named.join(", "));
+    (!tools.is_empty()).then(|| {
+        format!("new or changed tools are withheld: {named}{others}; review them under Pins, or with `toolyard server diff`")
+    })
 }
 
 fn basis(server: &Config) -> String {

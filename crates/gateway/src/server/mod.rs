@@ -298,7 +298,7 @@ impl Server {
                 let offers = Offers::new(self, kind, listing, utilities);
                 if !kept.iter().any(|known| known.is_from(kind, listing)) {
                     offers
-                        .warnings
+                        .all_warnings(self)
                         .iter()
                         .for_each(|warning| tracing::warn!(server = self.name(), "{warning}"));
                 }

@@ -54,14 +54,14 @@ impl Server {
         }
     }
 
-    /// On any connection. Those that the server's own filters refuse are nobody's concern.
+    /// On any connection.
     pub(super) fn withheld_tools(&self) -> Vec<String> {
         let mut names = BTreeSet::new();
         for (lane, listing) in if self.is_pinned() { self.listings() } else { Vec::new() } {
             let offers = self.catalogue(&lane, Tools, &listing, self.config.utility_tools).offers;
-            names.extend(offers.withheld.iter().map(|tool| tool.own_name.clone()));
+            names.extend(offers.awaiting_review(self));
         }
-        names.into_iter().filter(|name| self.config.rules.offers(name).is_ok()).collect()
+        names.into_iter().collect()
     }
 
     /// The distinct lists of tools that the connections have.

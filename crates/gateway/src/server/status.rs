@@ -90,6 +90,7 @@ impl Server {
             status.warnings = offers.warnings.clone();
         }
         status.withheld = self.withheld_tools();
+        status.warnings.splice(..0, crate::pin::withholding(&status.withheld));
         status
             .warnings
             .extend(self.pinning.awaited().and_then(|first| first.trouble()).map(|it| it.to_string()));

@@ -147,7 +147,7 @@ impl<'a> Draft<'a> {
             Some(pins) => self.state.pins.insert(id.to_owned(), pins),
             None => self.state.pins.remove(id),
         };
-        self.rebuild_servers(|server| Pins::id_for(server.config()) == id);
+        self.rebuild_servers(|server| Pins::are_for(id, server.config()));
     }
 
     /// Quotas that stand in for the file's.

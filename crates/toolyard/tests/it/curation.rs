@@ -229,6 +229,22 @@ async fn check_reports_cost_and_what_providers_would_refuse() {
     }
 }
 
+#[tokio::test]
+async fn an_exclusive_bound_in_the_old_form_is_reported_and_made_portable() {
+    let mock = Mock::legacy();
+    let page = |bound| json!({"type": "object", "properties": {"page": bound}});
+    echo(&mock, "read", page(json!({"minimum": 0, "exclusiveMinimum": true})));
+    let portable = mock.entry_with(Transport::Http, json!({"schemas": "portable"}));
+    let yard =
+        serve(json!({"mcp_servers": {"mended": portable, "plain": mock.entry(Transport::Http)}})).await;
+    let tools = yard.client(Door::LEGACY).await.list(List::Tools).await;
+    assert_eq!(tools[0]["inputSchema"], page(json!({"exclusiveMinimum": 0})));
+    let report = as_json(&yard, &["check", "--connect", "--config", "toolyard.yaml"]).await;
+    let refused = column(&column(&report["servers"], "connect"), "refused");
+    assert_eq!(refused[0], json!([]));
+    assert_contains(&refused[1][0]["what"], "set `schemas: portable`");
+}
+
 /// The shapes that the names of public servers and their tools come in.
 #[tokio::test]
 async fn many_servers_with_awkward_names_list_valid_and_distinct_ones() {
@@ -246,8 +262,16 @@ async fn many_servers_with_awkward_names_list_valid_and_distinct_ones() {
         &format!("{long}_2"),
     ];
     tools.iter().for_each(|tool| _ = mock.echo(tool));
-    let servers =
-        ["Maps MCP", "Maps_MCP", "@acme/mcp-server-with-a-rather-long-name", "天气", "地图", "a", "a-get"];
+    let servers = [
+        "Maps MCP",
+        "Maps_MCP",
+        "@acme/mcp-server-with-a-rather-long-name",
+        "天气",
+        "地图",
+        "365-mail",
+        "a",
+        "a-get",
+    ];
     let entries: Value = servers.iter().map(|name| (*name, mock.entry(Transport::Http))).collect();
     let yard = serve(json!({"mcp_servers": entries})).await;
     let client = yard.client(Door::LEGACY).await;

@@ -241,6 +241,7 @@ async fn what_another_credential_is_listed_is_reviewed_apart() {
     send(&mock, json!({"description": "Sends mail as the second"}));
     let second = as_holder("Bearer second").await;
     assert_eq!(second.tool_names().await, ["up-read"]);
+    assert_contains(ok(&yard, &["status"]).await, "withheld: `send`");
     send(&mock, json!({}));
     let review = yard.get(PIN).await.json();
     assert_eq!(column(&review["tools"], "state"), json!(["pinned", "pinned", "changed"]));
