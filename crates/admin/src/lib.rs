@@ -27,6 +27,7 @@ mod signing_keys;
 mod snippets;
 mod status;
 mod tenants;
+mod trial;
 mod view;
 
 pub mod litellm;

@@ -7,6 +7,7 @@
 #![recursion_limit = "256"]
 
 mod assets;
+mod chart;
 mod layout;
 mod pages;
 mod reply;

@@ -9,7 +9,7 @@ use toolyard_policy::Denial;
 use crate::request::Request;
 
 /// Nothing but our own files, no inline script or style, no frames, and forms only to ourselves.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub(crate) type Response = http::Response<Bytes>;

@@ -96,6 +96,11 @@ impl Time {
         Time { at: at.into(), style: "exact" }
     }
 
+    /// In another of the script's styles.
+    pub(crate) fn styled(at: Timestamp, style: &'static str) -> Time {
+        Time { at: Some(at), style }
+    }
+
     /// As [`Time::ago`], from RFC 3339.
     pub(crate) fn read(text: Option<&str>) -> Time {
         Time::ago(text.and_then(|text| text.parse::<Timestamp>().ok()))

@@ -71,6 +71,8 @@ pub(crate) struct Identity {
     subject: Subject,
     end_user: Option<Arc<str>>,
     run: Option<RootRun>,
+    /// An admin who acts as a key in the console must not get into that key's own connections.
+    is_console: bool,
 }
 
 /// The first run of a family. It keeps nothing of the run alive.
@@ -183,7 +185,14 @@ impl Access {
         let Caller { tenant, subject, end_user, .. } = &self.caller;
         let root = self.run.as_deref().map(Run::root);
         let run = root.map(|root| RootRun { id: root.id().clone(), ended: root.end_signal().clone() });
-        Identity { tenant: tenant.clone(), subject: subject.clone(), end_user: end_user.clone(), run }
+        let is_console = self.door == Door::Console;
+        Identity {
+            tenant: tenant.clone(),
+            subject: subject.clone(),
+            end_user: end_user.clone(),
+            run,
+            is_console,
+        }
     }
 
     /// Tells this client's calls from others' on a shared connection. Without a session, two programs with one

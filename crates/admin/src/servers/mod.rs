@@ -112,6 +112,16 @@ impl Admin {
         Ok(access.tenant().try_out(access, config).await)
     }
 
+    /// As [`Admin::try_server`], for one entry of a client's `mcpServers`.
+    pub async fn try_import(
+        &self,
+        access: &Access,
+        name: &str,
+        entry: &Value,
+    ) -> Result<Result<Vec<Json>, Trouble>> {
+        self.try_server(access, &imported(name, entry)?).await
+    }
+
     fn saved_server(&self, access: &Access, id: &ServerId) -> Result<ServerView> {
         let server = access.tenant().state().server_by_id(id).cloned();
         let stored = self.stored();

@@ -217,6 +217,11 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// What its server, grants and records call it.
+    pub fn own_name(&self) -> &'a str {
+        &self.offer.own_name
+    }
+
     /// The definition under the server's own name.
     pub fn own_json(&self, era: Era) -> &'a Json {
         self.offer.own(era)
