@@ -9,6 +9,7 @@ mod parts;
 mod postgres;
 mod process;
 mod redis;
+mod screens;
 mod search_eval;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ enum Task {
     Chaos(bench::chaos::Options),
     /// Measure what a replica and a call cost PostgreSQL and Redis
     Costs(bench::costs::Options),
+    /// Photograph and time every page of the console, empty and with a million records
+    Screens(screens::Options),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Task::SearchEval(options) => search_eval::run(options),
         Task::Chaos(options) => bench::chaos::run(options),
         Task::Costs(options) => bench::costs::run(options),
+        Task::Screens(options) => screens::run(options),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))

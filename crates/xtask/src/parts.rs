@@ -172,6 +172,14 @@ impl Parts {
     }
 }
 
+/// The machine's own. Playwright's builds would come from a server that is no package registry.
+pub(crate) fn chromium() -> Result<PathBuf> {
+    let names = ["chromium", "chromium-browser", "google-chrome"];
+    let mut paths = search_path().into_iter().flat_map(|folder| names.map(|name| folder.join(name)));
+    let found = std::env::var_os("CHROMIUM").map(PathBuf::from).or_else(|| paths.find(|path| path.is_file()));
+    found.context("the tests need Chromium: put it on PATH, or name it in CHROMIUM")
+}
+
 fn node_version() -> Option<(u32, u32)> {
     let version = run(Command::new("node").arg("--version")).ok()?;
     let mut numbers = version.strip_prefix('v')?.split('.').map(|number| number.parse().ok());

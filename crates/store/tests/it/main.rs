@@ -30,3 +30,4 @@ mod outages;
 mod queries;
 mod site;
 mod tls;
+mod usage;

@@ -20,6 +20,7 @@ mod chaos;
 mod child_processes;
 mod client_commands;
 mod command_line;
+mod console;
 mod curation;
 mod docs;
 mod durability;

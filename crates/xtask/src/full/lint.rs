@@ -10,6 +10,10 @@ use crate::process;
 
 pub(super) fn run(suite: &mut Suite) -> Result<()> {
     let (sdk1, sdk2, node) = (suite.parts.python("sdk1")?, suite.parts.python("sdk2")?, suite.parts.node()?);
+    std::fs::copy(
+        crate::cargo::workspace().join("crates/console/assets/console.js"),
+        node.project.join("console.js"),
+    )?;
     let python = |program: &str, arguments: &[&str]| {
         let mut command = Command::new(sdk2.join(program));
         command.args(arguments).current_dir(interop("python"));

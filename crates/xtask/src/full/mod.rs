@@ -2,6 +2,7 @@
 
 mod assertions;
 mod conformance;
+mod console;
 mod deploy;
 mod launchers;
 mod lint;
@@ -46,6 +47,8 @@ enum Part {
     Launchers,
     /// The MCP conformance suite, with toolyard as server and as client
     Conformance,
+    /// The console in Chromium, with real servers
+    Console,
     /// Every `#[ignore]`d test, with a throwaway PostgreSQL cluster
     Postgres,
     /// The SDKs, through round-robin nginx, to three replicas on PostgreSQL; and replicas behind PgBouncer
@@ -70,6 +73,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Openapi => openapi::run(&mut suite),
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
+            Part::Console => console::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),
             Part::Replicas => replicas::run(&mut suite),
             Part::Deploy => deploy::run(&mut suite),
