@@ -60,6 +60,17 @@ fn of_server(server: &ServerStatus) -> Option<Issue> {
             ("bad", "breaker open", format!("Its calls fail at once. {cause}"))
         }
         "connecting" | "reconnecting" if !cause.is_empty() => ("warn", server.status, cause),
+        _ if !server.withheld.is_empty() => {
+            let detail = format!("Unlike their pins, and so withheld: {}", server.withheld.join(", "));
+            return Some(issue(
+                "warn",
+                "tools changed",
+                &server.name,
+                detail,
+                "Review",
+                link("pins", &[("id", &server.server_id)]),
+            ));
+        }
         _ if !server.warnings.is_empty() => ("warn", "warning", server.warnings.join(" · ")),
         _ => return None,
     };
