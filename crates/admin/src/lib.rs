@@ -6,6 +6,7 @@
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 
+mod accounts;
 mod admin;
 mod approvals;
 mod audit;
@@ -32,6 +33,7 @@ mod view;
 
 pub mod litellm;
 
+pub use accounts::{AccountView, Authorization, CLIENT_DOCUMENT_PATH, Login, VariableView};
 pub use admin::Admin;
 pub use audit::OPERATOR_LEDGER;
 pub use bundles::Assignment;
@@ -49,4 +51,5 @@ pub use sessions::SessionView;
 pub use snippets::{ClientApp, Snippet};
 pub use status::{LimitsStatus, Status};
 pub use tenants::{StoredTenant, TenantEdit, TenantView};
+pub use toolyard_auth::oauth::Tokens;
 pub use view::View;

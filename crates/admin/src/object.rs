@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use toolyard_gateway::{Allowance, Pins};
+use toolyard_gateway::{ACCOUNT, Account, Allowance, Pins};
 use toolyard_policy::{AccessGroup, Principal, PrincipalId, TenantId, Toolset};
 use toolyard_store::Document;
 
@@ -25,6 +25,7 @@ pub(crate) const KINDS: &[&str] = &[
     ACCESS_GROUP,
     ALLOWANCE,
     PINS,
+    ACCOUNT,
     "key",
     "team",
     "user",
@@ -77,6 +78,7 @@ pub enum Object {
     AccessGroup(Arc<AccessGroup>),
     Allowance(Arc<Allowance>),
     Pins(Arc<Pins>),
+    Account(Arc<Account>),
 }
 
 impl Object {
@@ -90,6 +92,7 @@ impl Object {
                 document.secrets = tenant.jwt.as_ref().and_then(|jwt| jwt.client_secret.clone())
             }
             Object::Pins(pins) => document.secrets = Some(pins.sealed()),
+            Object::Account(account) => document.secrets = Some(account.sealed()),
             Object::Server(server) => {
                 document.names = server.words().map(str::to_owned).collect();
                 document.secrets = Some(server.sealed());
@@ -122,6 +125,7 @@ impl Object {
             Object::AccessGroup(group) => serde_json::to_value(group),
             Object::Allowance(allowance) => serde_json::to_value(allowance),
             Object::Pins(pins) => serde_json::to_value(pins),
+            Object::Account(account) => serde_json::to_value(account),
         };
         match body {
             Ok(Value::Object(body)) => body,
@@ -138,6 +142,7 @@ impl Object {
             Object::AccessGroup(group) => Address::new(ACCESS_GROUP, &group.id),
             Object::Allowance(allowance) => Address::new(ALLOWANCE, &allowance.id),
             Object::Pins(pins) => Address::new(PINS, pins.id()),
+            Object::Account(account) => Address::new(ACCOUNT, &account.id()),
         }
     }
 
@@ -150,6 +155,7 @@ impl Object {
             ACCESS_GROUP => document.decode().map(Object::AccessGroup),
             ALLOWANCE => document.decode().map(Object::Allowance),
             PINS => Pins::read(document).map(|pins| Object::Pins(pins.into())),
+            ACCOUNT => Account::read(document).map(|account| Object::Account(account.into())),
             _ => document.decode().map(Object::Principal),
         };
         let is_in_place = |object: &Object| match object {

@@ -170,6 +170,10 @@ impl<'a> Plan<'a> {
         let view = self.view;
         let shelf = view.stored.shelves.get(&self.tenant).cloned().unwrap_or_default();
         self.drop_unreferenced(&shelf);
+        if self.tenant == *view.access.tenant().id() {
+            let planned = self.steps.iter().map(|(address, (_, object))| (address, object.as_ref()));
+            Plan::orphaned_accounts(view, planned).into_iter().for_each(|address| self.delete(address));
+        }
         let mut steps: Vec<_> = std::mem::take(&mut self.steps).into_iter().collect();
         steps.sort_by_key(|(_, (order, _))| *order);
         let steps: Vec<_> = steps.into_iter().map(|(address, (_, object))| (address, object)).collect();

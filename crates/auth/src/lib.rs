@@ -6,6 +6,8 @@ mod random;
 mod seal;
 mod signing;
 
+pub mod oauth;
+
 pub use issuer::{BadToken, Issuer, Login, LoginError, Token};
 pub use keyring::{Holder, Keyring};
 pub use random::{mint_key, random_id};

@@ -34,8 +34,8 @@ pub use model::{Model, Models};
 pub use pasted::pasted_servers;
 pub use runs::{Delegation, RunSettings};
 pub use server::{
-    Assertion, Author, CallerInput, Isolation, Missing, MissingCredential, Sampling, SamplingLog,
-    SandboxSetting, Server, server_from_document,
+    Assertion, Author, CallerInput, Held, Isolation, LOGIN_PORTS, Missing, MissingCredential, OAuth,
+    OAuthFlow, Personal, Sampling, SamplingLog, SandboxSetting, Server, server_from_document,
 };
 pub use server::{CuratedTool, Curation, DeclaredTool, FixedValue, Pinning};
 pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};

@@ -68,6 +68,7 @@ pub(crate) struct Common {
     pub(crate) draining: CancellationToken,
     pub(crate) hasher: RandomState,
     pub(crate) replicas: Replicas,
+    pub(crate) listener_url: std::sync::OnceLock<String>,
 }
 
 /// Why a request is not let into a tenant. Whether its key is blocked or expired is for [`Access::standing`].
@@ -92,6 +93,10 @@ impl Foundation {
 }
 
 impl Common {
+    pub(crate) fn own_url(&self) -> Option<String> {
+        self.settings().public_url.clone().or_else(|| self.listener_url.get().cloned())
+    }
+
     pub(crate) fn tenants_folder(&self) -> Option<PathBuf> {
         self.folder.as_ref().map(|data| data.join("tenants"))
     }
@@ -125,6 +130,7 @@ impl Gateway {
             files_read: Mutex::new(Instant::now()),
             draining: CancellationToken::new(),
             hasher: RandomState::new(),
+            listener_url: Default::default(),
         });
         common.private_paths.set(common.folder.clone());
         let (tenants, changing_tenants, spend_read) = Default::default();

@@ -4,6 +4,7 @@
 //! [`call`] itself. Nothing here knows HTTP statuses or where configuration is stored.
 
 mod access;
+mod account;
 mod approval;
 mod assertion;
 mod call;
@@ -23,6 +24,7 @@ pub mod mcp;
 pub mod replicas;
 
 pub use access::{Access, Client, Door, View};
+pub use account::{ACCOUNT, Account, AccountKind, Ask, CALLBACK_PATH, CONNECT_PATH, Need, Owner};
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{

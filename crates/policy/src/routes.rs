@@ -40,6 +40,8 @@ pub(crate) struct Route<'a> {
 enum Area {
     Tools,
     Runs,
+    /// The caller's own credentials for servers, which whoever may call tools needs.
+    Accounts,
     /// Managing servers and toolsets.
     Servers,
     /// Managing everything else.
@@ -62,6 +64,10 @@ impl<'a> Route<'a> {
         self.area == Area::Runs
     }
 
+    pub(crate) fn is_for_accounts(&self) -> bool {
+        self.area == Area::Accounts
+    }
+
     pub(crate) fn is_read(&self) -> bool {
         matches!(self.method, "GET" | "HEAD")
     }
@@ -79,6 +85,7 @@ impl<'a> Route<'a> {
     fn matches(&self, entry: &str) -> bool {
         let manages = matches!(self.area, Area::Servers | Area::Management);
         match entry {
+            "mcp_inference_routes" | "mcp_routes" | "llm_api_routes" if self.is_for_accounts() => true,
             "mcp_inference_routes" => self.area == Area::Tools,
             "mcp_management_routes" => self.area == Area::Servers,
             "mcp_routes" => matches!(self.area, Area::Tools | Area::Servers),
@@ -107,6 +114,15 @@ fn area(path: &str) -> Area {
         | [Some("mcp-rest"), Some("tools"), ..]
         | [Some("v1"), Some("mcp"), Some("tools"), None, _] => Area::Tools,
         [Some("v1"), Some("runs" | "capabilities"), ..] => Area::Runs,
+        [Some("v1"), Some("accounts"), ..]
+        | [Some("v1"), Some("mcp"), Some("user-credentials" | "user-env-vars"), ..]
+        | [
+            Some("v1"),
+            Some("mcp"),
+            Some("server"),
+            _,
+            Some("user-credential" | "oauth-user-credential" | "user-env-vars"),
+        ] => Area::Accounts,
         [Some("v1"), Some("mcp"), ..] | [Some("mcp-rest"), Some("test"), ..] => Area::Servers,
         [
             Some("key" | "team" | "user" | "organization" | "customer" | "end_user" | "spend" | "metrics"),

@@ -191,7 +191,8 @@ impl<'a> Standing<'a> {
         if let Some(key) = self.key() {
             route.check_key(key)?;
         }
-        if self.role().is_read_only() && !route.is_read() && !route.is_for_tools() {
+        if self.role().is_read_only() && !route.is_read() && !route.is_for_tools() && !route.is_for_accounts()
+        {
             return Err(Denial::ReadOnly(self.role()));
         }
         Ok(())

@@ -17,6 +17,7 @@
 //! # });
 //! ```
 
+mod authority;
 mod client;
 mod identity;
 mod message;
@@ -30,6 +31,7 @@ mod yard;
 
 pub mod process;
 
+pub use authority::{Authority, Ledger};
 pub use client::{Client, Dial, Door, Pending};
 pub use identity::{IdentityProvider, SigningKey};
 pub use message::{Message, meta};

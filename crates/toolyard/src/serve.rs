@@ -74,6 +74,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let url = format!("http://{address}");
+    booted.admin.gateway().listens_at(&url);
     let stop = CancellationToken::new();
     let console = Console::new(booted.admin.clone(), runs.clone());
     let pages = Pages {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use toolyard_wire::{DEFAULT_MAX_DEPTH, Secret};
 
+use crate::Bearer;
+
 /// Everything that a connection depends on. Two equal values describe the same connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -32,6 +34,8 @@ pub struct ServerConfig {
     pub max_pages: usize,
     /// Values that went into this configuration and must be kept out of errors and logs.
     pub secrets: Vec<Secret>,
+    /// Whose connection it is, where two people with equal settings must not share one.
+    pub account: Option<std::sync::Arc<str>>,
 }
 
 impl ServerConfig {
@@ -51,6 +55,7 @@ impl ServerConfig {
             max_depth: DEFAULT_MAX_DEPTH,
             max_pages: 50,
             secrets: Vec::new(),
+            account: None,
         }
     }
 }
@@ -152,6 +157,8 @@ pub struct HttpConfig {
     pub style: HttpStyle,
     /// Sent on every request to the server's own origin.
     pub headers: Vec<(String, Secret)>,
+    /// Gives each of those requests a token.
+    pub bearer: Option<Bearer>,
     /// Where the old SSE transport posts, for a server behind a proxy that announces the wrong path.
     pub sse_post_path: Option<String>,
     pub skip_preflight: bool,
@@ -172,6 +179,7 @@ impl HttpConfig {
             url: url.into(),
             style: HttpStyle::Streamable,
             headers: Vec::new(),
+            bearer: None,
             sse_post_path: None,
             skip_preflight: false,
             redirects: Redirects::SameOrigin,

@@ -34,6 +34,7 @@
 //!   request's [`Listener`] only where they provably belong to it, or to its [`ClientId`]. The rest goes to the
 //!   connection's [`Observer`], or is refused.
 
+mod bearer;
 mod cache;
 mod config;
 mod connection;
@@ -52,6 +53,7 @@ mod supervisor;
 #[cfg(test)]
 mod testing;
 
+pub use bearer::{Bearer, TokenSource};
 pub use cache::{FolderCache, SchemaCache};
 pub use config::{
     Addresses, ClientCertificate, HttpConfig, HttpStyle, Protocol, Redirects, RetryPolicy, Sandbox,

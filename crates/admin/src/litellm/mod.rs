@@ -3,6 +3,7 @@
 //! Dropping something must never widen access. So a server that cannot be carried whole is left out, which
 //! grants then name in vain, and a principal that cannot is stored blocked, since it may be what caps a key.
 
+mod accounts;
 mod bundles;
 mod decrypt;
 mod limits;
@@ -66,6 +67,7 @@ impl Import {
         translation.add_toolsets();
         translation.add_access_groups();
         translation.add_principals();
+        translation.add_accounts();
         let Translation { objects, mut report, .. } = translation;
         let batch = target.merge(objects, &mut report)?;
         Ok(Import { report, batch })

@@ -41,7 +41,6 @@ const ENCRYPTED_CREDENTIALS: &[&str] = &[
     "aws_secret_access_key",
     "aws_session_token",
 ];
-const WORKING_AUTH_TYPES: &[&str] = &["none", "api_key", "bearer_token", "basic", "authorization", "token"];
 const WRONG_KEY: &str =
     "its secrets do not decrypt; set LITELLM_SALT_KEY to the one that they were saved under";
 
@@ -62,11 +61,10 @@ impl Translation<'_> {
         for (id, row) in self.source.rows(SERVERS) {
             let name = row.text("alias").or(row.text("server_name")).unwrap_or(id);
             match self.add_server(row, &mut opener) {
-                Ok(()) if needs_users_credentials(row) => self.report.note(
+                Ok(()) if has_unsupported_auth(row) => self.report.note(
                     SERVER,
                     name,
-                    "imported, but its calls are refused: toolyard has no OAuth, request signing or per-user \
-                     credentials; give it a static credential",
+                    "imported, but its calls are refused: toolyard lacks its `auth_type` or profile; give it another",
                 ),
                 Ok(()) => {}
                 Err(why) => self.report.leave_out(SERVER, name, &why),
@@ -110,11 +108,9 @@ impl Translation<'_> {
     }
 }
 
-fn needs_users_credentials(row: &Row) -> bool {
-    let is_per_user = |variable: &Value| variable["scope"] == "user";
-    row.has("is_byok")
-        || row.text("auth_type").is_some_and(|kind| !WORKING_AUTH_TYPES.contains(&kind))
-        || row.json("env_vars").as_array().is_some_and(|variables| variables.iter().any(is_per_user))
+fn has_unsupported_auth(row: &Row) -> bool {
+    matches!(row.text("auth_type"), Some("oauth2_id_jag" | "aws_sigv4"))
+        || row.text("token_exchange_profile").is_some_and(|profile| profile != "rfc8693")
 }
 
 /// The row as `POST /v1/mcp/server` takes it.

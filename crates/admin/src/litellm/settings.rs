@@ -40,11 +40,9 @@ impl Translation<'_> {
         for (name, _) in self.source.rows(table::TAGS).into_iter().filter(|(_, row)| row.has("budget_id")) {
             self.report.note("tag", name, "its budget is left out, since tags have none here");
         }
-        for table in [table::USER_CREDENTIALS, table::USER_VARIABLES, table::JWT_MAPPINGS] {
-            if let rows @ 1.. = self.source.rows(table).len() {
-                let why = format!("left out, with {rows} rows: toolyard has no per-user credentials or JWTs");
-                self.report.note("table", &format!("LiteLLM_{}", table.0), why);
-            }
+        if let rows @ 1.. = self.source.rows(table::JWT_MAPPINGS).len() {
+            let why = format!("left out, with {rows} rows: toolyard maps no JWT to a key");
+            self.report.note("table", &format!("LiteLLM_{}", table::JWT_MAPPINGS.0), why);
         }
     }
 

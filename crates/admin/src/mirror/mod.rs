@@ -20,7 +20,7 @@ use toolyard_store::{Change, Document, Position};
 
 use self::shelf::Precedence;
 pub(crate) use self::shelf::Shelf;
-use crate::object::{Address, SERVER, TENANT};
+use crate::object::{Address, Object, SERVER, TENANT};
 
 pub(crate) struct Mirror {
     gateway: Arc<Gateway>,
@@ -152,6 +152,12 @@ impl Mirror {
         match document {
             Some(document) => shelf.put(&tenant, &address, document),
             None => shelf.remove(&address),
+        }
+        // Tokens are refreshed all day, and an edit would wake every session of the tenant.
+        if let Some(Object::Account(account)) = shelf.get(&address)
+            && self.gateway.tenant(&tenant).is_some_and(|open| open.state().adopt_refresh(account))
+        {
+            return;
         }
         updates.entry(tenant).or_default().touched.push(address);
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use toolyard_config::Settings;
-use toolyard_gateway::Draft;
+use toolyard_gateway::{ACCOUNT, Draft};
 use toolyard_policy::{KeyHash, Principal, ServerId, TenantId};
 use toolyard_store::Document;
 
@@ -126,6 +126,10 @@ impl Shelf {
                 draft.set_pins(pins.id(), Some(pins.clone()));
                 None
             }
+            Some(Object::Account(account)) => {
+                draft.put_account(account.clone());
+                None
+            }
             Some(Object::Tenant(tenant)) if files.file_servers.is_none() => {
                 draft.set_quotas(Some(tenant.quotas_over(&files.settings.quotas)));
                 draft.set_suspended(tenant.suspended);
@@ -198,6 +202,7 @@ pub(super) fn withdraw(address: &Address, draft: &mut Draft<'_>) {
         TOOLSET => draft.remove_toolset(&address.id),
         ACCESS_GROUP => draft.remove_access_group(&address.id),
         PINS => draft.set_pins(&address.id, None),
+        ACCOUNT => draft.remove_account(&address.id),
         ALLOWANCE => draft.remove_allowance(&address.id),
         _ => {
             let is_stored = |id: &_| draft.state().policy().principal(id).is_some_and(|now| !now.from_file);

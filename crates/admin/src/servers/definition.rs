@@ -229,8 +229,9 @@ impl Definition {
 
     /// Whether it runs something else than `earlier`, or connects elsewhere or in a way that needs trust.
     pub(super) fn redirects(&self, earlier: &Definition) -> bool {
-        self.differences(earlier).any(|name| OPERATORS.contains(&name))
-            || self.host_headers() != earlier.host_headers()
+        self.differences(earlier).any(|name| {
+            OPERATORS.contains(&name) || TOKEN_URLS.contains(&name) || name == "authorization_url"
+        }) || self.host_headers() != earlier.host_headers()
     }
 
     /// So that nothing which was ignored when it was written can be run later, on another's authority.

@@ -6,14 +6,16 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use toolyard_policy::TenantId;
-use toolyard_upstream::{HttpConfig, ServerConfig, Transport};
+use toolyard_upstream::{Bearer, HttpConfig, ServerConfig, Transport};
 use toolyard_wire::Secret;
 
-use super::Server;
-use super::credentials::{Auth, Credentials, Identity, has_header, is_reserved};
+use super::credentials::{Auth, Credentials, Identity, Scheme, has_header, is_reserved};
+use super::{OAuth, OAuthFlow, Personal, Server};
 
 /// With everything outside ASCII. A header would lose spaces at its ends, and two users would look alike.
 const ESCAPED_IN_IDS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+const BRING_A_TOKEN: &str = "send yours in `Authorization`, and the gateway's key in `x-litellm-api-key`";
 
 /// What a request brings to the choice of its connection.
 #[derive(Clone, Copy)]
@@ -39,11 +41,13 @@ pub struct MissingCredential {
 pub enum Missing {
     /// The `auth_type` needs a value, and neither the server nor the caller has one.
     Static,
-    /// Token exchange, and the caller brought no token to exchange. It calls for a 401 with a challenge.
+    /// The caller brought no token to pass on or to exchange. It calls for a 401 with a challenge.
     SubjectToken,
-    /// A token for this user, which only an OAuth flow could get.
-    UserToken,
-    /// These variables, which each user would have to supply.
+    /// A token that OAuth would give, and none is held.
+    Token,
+    /// An API key, which each user stores.
+    UserKey,
+    /// These variables, which each user stores.
     UserVariables(Vec<String>),
     /// A credential that toolyard cannot obtain, whatever the caller does.
     Unsupported,
@@ -51,44 +55,136 @@ pub enum Missing {
     Connection,
 }
 
+/// What the gateway holds for one caller and one server.
+#[derive(Default)]
+pub struct Held<'a> {
+    pub bearer: Option<Bearer>,
+    pub api_key: Option<&'a Secret>,
+    pub variables: &'a [(String, Secret)],
+    /// Tells this person's connections from everybody else's.
+    pub account: Option<Arc<str>>,
+}
+
 impl Server {
+    pub fn oauth(&self) -> Option<&Arc<OAuth>> {
+        self.credentials.oauth.as_ref()
+    }
+
+    pub fn personal(&self) -> &Personal {
+        &self.credentials.personal
+    }
+
+    /// Whether each caller has a credential of their own stored for it.
+    pub fn takes_accounts(&self) -> bool {
+        let Personal { api_key, variables, .. } = self.personal();
+        *api_key || !variables.is_empty() || self.signs_users_in()
+    }
+
+    pub fn signs_users_in(&self) -> bool {
+        self.oauth().is_some_and(|oauth| oauth.flow == OAuthFlow::Code)
+    }
+
     /// Applies the `auth_type`, the caller's headers, the `identity_header` and `${X-Name}` in `env`. Where
     /// the caller changes nothing, this is the same `Arc` as in `connection`.
     pub fn connection_for(&self, caller: &CallerInput<'_>) -> Result<Arc<ServerConfig>, MissingCredential> {
-        let base = self.connection.as_ref().map_err(|why| self.missing(Missing::Connection, why))?;
-        let credentials = &self.credentials;
-        let config = match &base.transport {
-            Transport::Http(http) => {
-                self.check_obtainable(caller)?;
-                credentials.with_headers(base, http, caller)
-            }
-            _ => credentials.with_environment(base, caller),
-        };
-        if let (Auth::Static(scheme), Transport::Http(http)) = (credentials.auth, &config.transport)
-            && !scheme.is_met_by(&http.headers)
-        {
-            let prefix = credentials.prefixes.last().map_or("", String::as_str);
-            let header = scheme.header().to_ascii_lowercase();
-            return Err(self.missing(Missing::Static, &format!("store one, or send it in {prefix}{header}")));
-        }
-        Ok(config)
+        self.connection_with(caller, Held::default())
     }
 
-    fn check_obtainable(&self, caller: &CallerInput<'_>) -> Result<(), MissingCredential> {
-        let Credentials { auth, per_user_variables, .. } = &*self.credentials;
-        let (kind, feature) = match auth {
-            Auth::TokenExchange if !caller.headers.contains_key(AUTHORIZATION) => {
-                (Missing::SubjectToken, auth.feature())
-            }
-            Auth::TokenExchange | Auth::Unsupported(_) => (Missing::Unsupported, auth.feature()),
-            Auth::UserToken => (Missing::UserToken, auth.feature()),
-            Auth::None | Auth::Static(_) if per_user_variables.is_empty() => return Ok(()),
-            Auth::None | Auth::Static(_) => {
-                (Missing::UserVariables(per_user_variables.clone()), "variables stored per user")
-            }
+    /// As [`Server::connection_for`]. A credential in the settings or in the request goes before one that is held.
+    pub fn connection_with(
+        &self,
+        caller: &CallerInput<'_>,
+        mut held: Held<'_>,
+    ) -> Result<Arc<ServerConfig>, MissingCredential> {
+        let base = self.connection.as_ref().map_err(|why| self.missing(Missing::Connection, why))?;
+        let credentials = &self.credentials;
+        if let Some(feature) = &credentials.unsupported {
+            let remedy =
+                format!("toolyard does not support {feature}, so give the server another `auth_type`");
+            return Err(self.missing(Missing::Unsupported, &remedy));
+        }
+        let mut config = match &base.transport {
+            Transport::Http(http) => credentials.with_headers(base, http, caller),
+            _ => credentials.with_environment(base, caller),
         };
-        Err(self
-            .missing(kind, &format!("toolyard does not support {feature}, so give the server a fixed token")))
+        if held.account.is_some() {
+            Arc::make_mut(&mut config).account = held.account.take();
+        }
+        if !credentials.personal.variables.is_empty() {
+            self.add_variables(Arc::make_mut(&mut config), held.variables)?;
+        }
+        self.add_credential(config, held)
+    }
+
+    fn add_variables(
+        &self,
+        config: &mut ServerConfig,
+        values: &[(String, Secret)],
+    ) -> Result<(), MissingCredential> {
+        let wanted = self.personal().variables.iter().map(|(name, _)| name);
+        let unset: Vec<_> =
+            wanted.filter(|name| values.iter().all(|(set, _)| set != *name)).cloned().collect();
+        if !unset.is_empty() {
+            let remedy = format!("each user stores {}", unset.join(", "));
+            return Err(self.missing(Missing::UserVariables(unset), &remedy));
+        }
+        config.secrets.extend(values.iter().map(|(_, value)| value.clone()));
+        let filled = self.personal().filled(values);
+        match &mut config.transport {
+            Transport::Http(http) => {
+                http.headers.retain(|(name, _)| !self.personal().fills(name));
+                http.headers.extend(filled);
+            }
+            Transport::Stdio(stdio) => stdio.env.extend(filled),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_credential(
+        &self,
+        mut config: Arc<ServerConfig>,
+        held: Held<'_>,
+    ) -> Result<Arc<ServerConfig>, MissingCredential> {
+        let Transport::Http(http) = &config.transport else { return Ok(config) };
+        let prefix = self.credentials.prefixes.last().map_or("", String::as_str);
+        let (mut header, mut bearer) = (None, None);
+        match (self.credentials.auth, self.oauth()) {
+            (Auth::Static(scheme), _)
+                if self.personal().api_key && !has_header(&http.headers, scheme.header()) =>
+            {
+                let key =
+                    held.api_key.ok_or_else(|| self.missing(Missing::UserKey, "each user stores one"))?;
+                header = Some((scheme.header().to_owned(), Secret::from(scheme.format(key.expose()))));
+            }
+            (Auth::Static(scheme), _) if !scheme.is_met_by(&http.headers) => {
+                let header = scheme.header().to_ascii_lowercase();
+                return Err(
+                    self.missing(Missing::Static, &format!("store one, or send it in {prefix}{header}"))
+                );
+            }
+            (Auth::Delegate, _) if !Scheme::Bearer.is_met_by(&http.headers) => {
+                return Err(self.missing(Missing::SubjectToken, BRING_A_TOKEN));
+            }
+            (_, Some(oauth)) if !has_header(&http.headers, oauth.header.as_str()) => {
+                bearer =
+                    Some(held.bearer.ok_or_else(|| match oauth.flow {
+                        OAuthFlow::Exchange => self.missing(Missing::SubjectToken, BRING_A_TOKEN),
+                        _ => self.missing(
+                            Missing::Token,
+                            "save the server, and sign in with `toolyard server login`",
+                        ),
+                    })?);
+            }
+            _ => return Ok(config),
+        }
+        let own = Arc::make_mut(&mut config);
+        own.secrets.extend(held.api_key.cloned());
+        if let Transport::Http(http) = &mut own.transport {
+            http.headers.extend(header);
+            http.bearer = bearer;
+        }
+        Ok(config)
     }
 
     fn missing(&self, kind: Missing, remedy: &str) -> MissingCredential {
@@ -160,6 +256,9 @@ impl Credentials {
         }
         for name in &self.extra_headers {
             offer(name.as_str(), sent(name));
+        }
+        if self.auth == Auth::Delegate {
+            offer(AUTHORIZATION.as_str(), sent(&AUTHORIZATION));
         }
         if let Auth::Static(scheme) = self.auth
             && caller.sole_server

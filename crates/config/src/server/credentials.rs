@@ -1,5 +1,7 @@
 //! Which credential a server needs, and what callers may add to its requests.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use http::HeaderName;
 use http::header::AUTHORIZATION;
@@ -7,8 +9,8 @@ use toolyard_upstream::{HttpConfig, Transport};
 use toolyard_wire::Secret;
 
 use super::http::{header_name, header_value, is_few};
-use super::{Context, Document};
-use crate::mask;
+use super::oauth::{Given, OAuth, OAuthFlow};
+use super::{Context, Document, Personal};
 use crate::read::{Field, Section, Unknown};
 use crate::settings::Settings;
 
@@ -27,17 +29,21 @@ pub(super) struct Credentials {
     /// Where it is not known until there is a caller.
     pub(super) identity: Option<(HeaderName, Identity)>,
     pub(super) env_from_headers: Vec<(String, HeaderName)>,
-    pub(super) per_user_variables: Vec<String>,
+    pub(super) personal: Personal,
+    pub(super) oauth: Option<Arc<OAuth>>,
+    /// The auth type or profile for which every call is refused.
+    pub(super) unsupported: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Auth {
     None,
     Static(Scheme),
-    TokenExchange,
-    /// A token that the caller would have to bring, or sign in for.
-    UserToken,
-    Unsupported(&'static str),
+    /// A token that toolyard gets by OAuth.
+    Issued(OAuthFlow),
+    /// The caller's own `Authorization`, unchanged.
+    Delegate,
+    Unsupported,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,54 +68,12 @@ const AUTH_TYPES: &[(&str, Auth)] = &[
     ("basic", Auth::Static(Scheme::Basic)),
     ("authorization", Auth::Static(Scheme::Verbatim)),
     ("token", Auth::Static(Scheme::Token)),
-    ("oauth2", Auth::UserToken),
-    ("oauth2_token_exchange", Auth::TokenExchange),
-    ("oauth2_id_jag", Auth::UserToken),
-    ("oauth_delegate", Auth::UserToken),
-    ("true_passthrough", Auth::UserToken),
-    ("aws_sigv4", Auth::Unsupported("AWS request signing")),
-];
-
-/// Shown over the API as a server's `url` is, with what looks like a secret masked.
-const OAUTH_URLS: &[&str] =
-    &["issuer", "authorization_url", "token_url", "registration_url", "token_exchange_endpoint"];
-
-/// Shown over the API as they were given.
-const OAUTH_SETTINGS: &[&str] = &[
-    "oauth2_flow",
-    "audience",
-    "subject_token_type",
-    "token_exchange_profile",
-    "delegate_auth_to_upstream",
-    "oauth_passthrough",
-    "dcr_bridge",
-    "per_server_oauth_discovery",
-    "byok_description",
-    "byok_api_key_help_url",
-];
-
-/// Never shown.
-const OAUTH_CREDENTIALS: &[&str] = &[
-    "oauth",
-    "oauth_resource",
-    "client_id",
-    "client_secret",
-    "scopes",
-    "token_endpoint_auth_method",
-    "upstream_resource",
-    "upstream_token_header",
-    "client_private_key",
-    "client_private_key_id",
-    "client_assertion_signing_alg",
-    "id_jag_resource",
-    "id_jag_resource_token_endpoint",
-    "aws_access_key_id",
-    "aws_secret_access_key",
-    "aws_session_token",
-    "aws_region_name",
-    "aws_service_name",
-    "aws_role_name",
-    "aws_session_name",
+    ("oauth2", Auth::Issued(OAuthFlow::Code)),
+    ("oauth2_token_exchange", Auth::Issued(OAuthFlow::Exchange)),
+    ("oauth2_id_jag", Auth::Unsupported),
+    ("oauth_delegate", Auth::Delegate),
+    ("true_passthrough", Auth::Delegate),
+    ("aws_sigv4", Auth::Unsupported),
 ];
 
 impl Credentials {
@@ -123,7 +87,9 @@ impl Credentials {
             extra_headers: Vec::new(),
             identity: None,
             env_from_headers: Vec::new(),
-            per_user_variables: Vec::new(),
+            personal: Personal::default(),
+            oauth: None,
+            unsupported: None,
         }
     }
 
@@ -138,52 +104,46 @@ impl Credentials {
         let written = typed.as_ref().and_then(Field::word).map(|word| word.to_lowercase());
         self.auth = typed.as_ref().and_then(|field| field.choice(AUTH_TYPES)).unwrap_or(Auth::None);
         document.put("auth_type", written.clone());
-        let hermes = entry.get("auth").filter(|field| !field.is_off());
-        if hermes.as_ref().is_some_and(|field| {
+        let mut given = Given::default();
+        let hermes = entry.get("auth").filter(|field| !field.is_off()).filter(|field| {
             field.is_map()
                 || field.choice(&[("oauth", true), ("header", false), ("none", false)]) == Some(true)
-        }) {
-            self.auth = Auth::UserToken;
+        });
+        if hermes.is_some() {
+            self.auth = Auth::Issued(OAuthFlow::Code);
         }
-        let byok = entry.get("is_byok").filter(|field| field.flag() == Some(true));
-        if byok.is_some() {
-            self.auth = Auth::Unsupported("credentials stored per user");
-            document.put("is_byok", true);
-        }
+        // Cursor writes the client here.
+        hermes.iter().filter(|field| field.is_map()).for_each(|block| given.take_block(block));
+        given.take_entry(entry, document);
         let mut value = entry.any(&["auth_value", "authentication_token"]);
-        let mut oauth = entry.all(OAUTH_CREDENTIALS);
         if let Some(credentials) = entry.get("credentials") {
             credentials.within(Unknown::Suspect, |section| {
                 value = section.get("auth_value").or(value.take());
-                oauth.extend(section.all(OAUTH_CREDENTIALS));
+                given.take_credentials(section);
             });
         }
-        for &key in OAUTH_URLS {
-            let Some(field) = entry.get(key) else { continue };
-            document.put(key, field.json(&|field| Some(mask::url(&field.shown()))));
-            oauth.push(field);
+        self.personal.read_key(entry, document);
+        if self.personal.api_key && !matches!(self.auth, Auth::Static(_)) {
+            self.auth = Auth::Static(Scheme::Bearer);
         }
-        for &key in OAUTH_SETTINGS {
-            let Some(field) = entry.get(key) else { continue };
-            document.put(key, field.json(&|field| Some(field.shown())));
-            if key == "oauth2_flow" && self.auth == Auth::UserToken && field.shown() == "client_credentials" {
-                self.auth = Auth::Unsupported("OAuth client credentials");
-            }
-            oauth.push(field);
+        if self.auth == Auth::Issued(OAuthFlow::Code) && given.is_on("delegate_auth_to_upstream") {
+            self.auth = Auth::Delegate;
         }
 
-        let asked_by = byok.or(typed).or(hermes).unwrap_or_else(|| entry.field.clone());
+        let shared = hermes.is_some();
+        let asked_by =
+            hermes.or(typed).or_else(|| entry.get("is_byok")).unwrap_or_else(|| entry.field.clone());
         match (self.auth, transport) {
-            (Auth::None, _) | (_, None) => {}
-            (_, Some(Transport::Http(_))) if !matches!(self.auth, Auth::Static(_)) => asked_by.warn(
-                format!(
-                    "toolyard does not support {}, so calls to this server are refused",
-                    self.auth.feature()
-                ),
-                "give it a token in `headers` instead",
-            ),
+            (Auth::None, _) | (_, None) | (Auth::Delegate, Some(Transport::Http(_))) => {}
+            (Auth::Issued(flow), Some(Transport::Http(_))) => match given.read(flow, shared) {
+                Ok(oauth) => self.oauth = Some(Arc::new(oauth)),
+                Err(feature) => self.refuse(&asked_by, feature),
+            },
+            (Auth::Unsupported, Some(Transport::Http(_))) => {
+                self.refuse(&asked_by, format!("the auth type `{}`", written.as_deref().unwrap_or_default()));
+            }
             (Auth::Static(scheme), Some(Transport::Http(http))) => {
-                if let Some(field) = value.take()
+                if let Some(field) = value.take().filter(|_| !self.personal.api_key)
                     && let Some(token) = field.word()
                     && let Some(stored) = header_value(&field, &scheme.format(&token))
                     && !has_header(&http.headers, scheme.header())
@@ -193,8 +153,11 @@ impl Credentials {
                 }
             }
             (_, Some(_)) => {
-                self.auth = Auth::None;
-                asked_by.warn("has no effect on a server whose transport is stdio", "pass secrets in `env`");
+                (self.auth, self.personal.api_key) = (Auth::None, false);
+                asked_by.warn(
+                    "has no effect on a server whose transport is stdio",
+                    "pass secrets in `env`, or each user's in `env_vars`",
+                );
             }
         }
         if self.auth == Auth::None {
@@ -203,9 +166,17 @@ impl Credentials {
             });
         }
         if matches!(self.auth, Auth::None | Auth::Static(_)) {
-            oauth.iter().for_each(|field| field.unsupported("OAuth towards servers"));
+            given.warn_unused();
         }
         written
+    }
+
+    fn refuse(&mut self, asked_by: &Field<'_>, feature: String) {
+        asked_by.warn(
+            format!("toolyard does not support {feature}, so calls to this server are refused"),
+            "use another `auth_type`, or give it a token in `headers`",
+        );
+        self.unsupported = Some(feature);
     }
 
     pub(super) fn read_caller_headers(
@@ -271,27 +242,6 @@ impl Credentials {
         match is_reserved(&header) {
             true => field.error(format!("{header} is never passed to a server"), "use another header"),
             false => self.env_from_headers.push((variable.to_owned(), header)),
-        }
-    }
-
-    /// Whether a header's value refers to one of these variables, which each user would have to supply.
-    pub(super) fn needs_from_user(&mut self, written: &str, per_user: &[String]) -> bool {
-        let used: Vec<_> = per_user.iter().filter(|name| written.contains(&format!("${{{name}}}"))).collect();
-        for &name in &used {
-            if !self.per_user_variables.contains(name) {
-                self.per_user_variables.push(name.clone());
-            }
-        }
-        !used.is_empty()
-    }
-}
-
-impl Auth {
-    pub(super) fn feature(self) -> &'static str {
-        match self {
-            Auth::Unsupported(feature) => feature,
-            Auth::TokenExchange => "OAuth token exchange",
-            _ => "OAuth towards servers",
         }
     }
 }

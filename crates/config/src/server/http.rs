@@ -1,13 +1,13 @@
 //! A server that is a URL.
 
 use http::{HeaderName, HeaderValue};
-use serde_json::{Value as Json, json};
 use toolyard_upstream::{Addresses, ClientCertificate, HttpConfig, HttpStyle, Redirects, Verify};
 use toolyard_wire::Secret;
 
 use super::credentials::{Credentials, frames_the_message};
+use super::personal::OwnVariables;
 use super::{Author, Context, Document};
-use crate::read::{Field, Section, Unknown};
+use crate::read::{Field, Section};
 use crate::{MASK, mask};
 
 /// Of each kind: fixed headers, headers that callers may pass, and variables for them.
@@ -107,11 +107,7 @@ fn read_headers(
                 field.warn("has no value, so the header is not sent", "give one, or remove it");
                 continue;
             }
-            let Some(written) = field.written() else { continue };
-            let value = match credentials.needs_from_user(written, &own.per_user) {
-                true => None,
-                false => field.expand(written, &|name| own.global(name)),
-            };
+            let value = own.expand(&field, name, &mut credentials.personal);
             add(&field, name, value, mask::named(name, &field.shown()));
         }
     }
@@ -136,51 +132,6 @@ fn read_headers(
     }
     document.put("static_headers", shown);
     headers
-}
-
-/// LiteLLM's `env_vars`: variables of one server, for its headers.
-#[derive(Default)]
-struct OwnVariables {
-    global: Vec<(String, String)>,
-    per_user: Vec<String>,
-}
-
-impl OwnVariables {
-    fn read(entry: &mut Section<'_>, document: &mut Document) -> OwnVariables {
-        let mut own = OwnVariables::default();
-        let Some(list) = entry.get("env_vars").filter(is_few) else { return own };
-        // A bare name is Codex's, for a child's environment.
-        let items = list.items().into_iter().filter(Field::is_map);
-        let shown = items.filter_map(|item| item.within(Unknown::Suspect, |section| own.add(section)));
-        document.put("env_vars", shown.collect::<Json>());
-        own
-    }
-
-    /// Returns the variable as the API shows it.
-    fn add(&mut self, section: &mut Section<'_>) -> Option<Json> {
-        let name = section.read("name", Field::word);
-        let value = section.read("value", Field::text).unwrap_or_default();
-        let description = section.read("description", Field::prose);
-        let scopes = [("global", "global"), ("user", "user")];
-        let scope = section.read("scope", |scope| scope.choice(&scopes)).unwrap_or("global");
-        let item = &section.field;
-        let name = name.or_else(|| item.fail("has no `name`", "give one"))?;
-        if scope == "user" {
-            item.warn(
-                "toolyard does not store variables per user",
-                "make it `global`, or use `extra_headers`",
-            );
-            self.per_user.push(name.clone());
-        } else {
-            item.reader.notes.secrets.borrow_mut().push(value.as_str().into());
-            self.global.push((name.clone(), value));
-        }
-        Some(json!({"name": name, "value": MASK, "scope": scope, "description": description}))
-    }
-
-    fn global(&self, name: &str) -> Option<String> {
-        self.global.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone())
-    }
 }
 
 pub(super) fn is_few(field: &Field<'_>) -> bool {

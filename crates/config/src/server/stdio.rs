@@ -7,6 +7,7 @@ use toolyard_upstream::{Sandbox, StdioConfig, suspicious};
 use toolyard_wire::Secret;
 
 use super::credentials::Credentials;
+use super::personal::OwnVariables;
 use super::{Author, Context, Document, SandboxSetting};
 use crate::read::{Field, Section, Unknown};
 use crate::source::Dialect;
@@ -137,6 +138,7 @@ fn read_environment(
             set(&name, Some(value), MASK.to_owned());
         }
     }
+    let own = OwnVariables::read(entry, document);
     if let Some(variables) = entry.get("env") {
         for (name, field) in variables.members().filter(|(_, field)| !field.is_null()) {
             if name.is_empty() || name.contains(['=', '\0']) {
@@ -145,7 +147,7 @@ fn read_environment(
                 credentials.pass_to_environment(&field, name, header);
                 set(name, None, field.node.scalar().unwrap_or_default().to_owned());
             } else {
-                let value = no_nul(&field, field.text());
+                let value = no_nul(&field, own.expand(&field, name, &mut credentials.personal));
                 if value.as_deref().is_some_and(|value| value != value.trim()) {
                     field.warn(
                         "starts or ends with white space, which is kept",
@@ -156,6 +158,7 @@ fn read_environment(
             }
         }
     }
+    own.pass_unused(&mut credentials.personal);
     stdio.env = env;
     document.put("env", shown);
 }

@@ -177,17 +177,17 @@ fn a_childs_variable_comes_from_a_header_or_is_left_out() {
 
 #[test]
 fn credentials_that_cannot_be_obtained_fail_closed_by_kind() {
-    let token = [("authorization", "Bearer subject"), ("x-mcp-s-authorization", "Bearer x")];
-    let exchange = web("auth_type: oauth2_token_exchange, token_exchange_endpoint: 'http://t', client_id: c");
-    assert_eq!(lacks(&exchange, &[]), Missing::SubjectToken);
-    assert_eq!(lacks(&exchange, &token), Missing::Unsupported);
+    let token = [("x-mcp-other-authorization", "Bearer x")];
     for (keys, kind) in [
-        ("auth: oauth", Missing::UserToken),
-        ("auth_type: oauth2, oauth2_flow: authorization_code", Missing::UserToken),
-        ("auth_type: true_passthrough", Missing::UserToken),
-        ("auth_type: oauth2, oauth2_flow: client_credentials", Missing::Unsupported),
+        ("auth_type: oauth2_token_exchange, token_exchange_endpoint: 'http://t'", Missing::SubjectToken),
+        ("auth_type: oauth2_token_exchange, token_exchange_profile: entra_obo", Missing::Unsupported),
+        ("auth: oauth", Missing::Token),
+        ("auth: oauth, oauth: {token_endpoint_auth_method: private_key_jwt}", Missing::Unsupported),
+        ("auth_type: oauth2, oauth2_flow: authorization_code", Missing::Token),
+        ("auth_type: true_passthrough", Missing::SubjectToken),
+        ("auth_type: oauth2, oauth2_flow: client_credentials", Missing::Token),
         ("auth_type: aws_sigv4", Missing::Unsupported),
-        ("is_byok: true", Missing::Unsupported),
+        ("is_byok: true", Missing::UserKey),
         (
             "env_vars: [{name: V, scope: user}], headers: {A: '${V}'}",
             Missing::UserVariables(vec!["V".into()]),

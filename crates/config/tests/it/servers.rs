@@ -126,7 +126,7 @@ fn a_harmless_oddity_is_a_warning() {
         ("command: a, idle_timeout_seconds: -1", "ignored"),
         ("command: a, env: {A: ' b'}", "white space"),
         ("url: 'http://h', auth_value: b", "without an `auth_type`"),
-        ("url: 'http://h', auth: OAuth, oauth: {client_id: a}", "calls to this server are refused"),
+        ("url: 'http://h', auth_type: oauth2_id_jag", "`oauth2_id_jag`, so calls to this server are refused"),
         ("url: 'http://h', client_id: a", "OAuth"),
     ] {
         let config = entry(keys);

@@ -192,7 +192,9 @@ impl Explanation {
             }
             (Failure::Hidden(Denial::Withheld { .. }), _) => self.tell("pin", &error),
             (Failure::Hidden(_), _) => self.tell("grant", &error),
-            (Failure::Server(Trouble::Credential(_)), _) => self.tell("credential", &error),
+            (Failure::Server(Trouble::Credential(_) | Trouble::Account(_)), _) => {
+                self.tell("credential", &error)
+            }
             (Failure::Server(_), _) => self.tell("server", &error),
             _ => self.tell("name", &error),
         })
@@ -219,7 +221,11 @@ impl Explanation {
 
     fn connection(&mut self, access: &Access, target: &Target) -> Result<(), Stop> {
         let lane = target.server.likely_lane(access).map_err(|trouble| {
-            let step = if matches!(trouble, Trouble::Credential(_)) { "credential" } else { "server" };
+            let step = if matches!(trouble, Trouble::Credential(_) | Trouble::Account(_)) {
+                "credential"
+            } else {
+                "server"
+            };
             self.refuse(step, target, Failure::Server(trouble))
         })?;
         self.pass("credential", "No credential is missing");
@@ -303,6 +309,7 @@ impl Explanation {
                 ("budget", "Raise the budget, or wait for its next period")
             }
             Failure::Limit(_) => ("limit", "Wait, or raise that limit"),
+            Failure::Server(Trouble::Account(_)) => ("credential", "Have the key's owner connect an account"),
             Failure::Server(Trouble::Credential(_)) => ("credential", "Supply that credential"),
             Failure::Server(_) => ("server", "Correct the server's settings; `toolyard check` explains them"),
             Failure::Unrecorded(_) => ("unrecorded", "`toolyard status` says what holds the records up"),

@@ -138,6 +138,9 @@ async fn run(
         None => send::send(access, call, &target, &lane, era, headers).await,
         Some(utility) => Box::pin(utility::send(utility, access, call, &target, &lane, era)).await,
     };
+    if let Err(Failure::Server(trouble)) = &mut result {
+        *trouble = target.server.or_ask(access, trouble.clone());
+    }
     if let Some(run) = &access.run {
         in_run::scrub(run, &mut result);
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError, adapt, code as rpc};
 
 use super::exchange::Outcome;
-use super::rounds::{self, Binding};
-use super::{Relay, code, complete, no_longer_valid, with_cache_hints};
-use crate::Access;
+use super::rounds::{self, Binding, Next};
+use super::{Relay, code, complete, connect, no_longer_valid, with_cache_hints};
 use crate::call::{Call, CallError, CallKind, Failure, call};
+use crate::{Access, Trouble};
 
 /// Reads the `params` of one of the four methods that name a thing on a server.
 pub(super) fn read(method: &str, params: Object) -> Result<Call, RpcError> {
@@ -66,7 +66,10 @@ pub(super) async fn perform(access: Arc<Access>, request: Call) -> Outcome {
 fn failure(access: &Access, binding: &Binding, relay: Option<&Relay>, error: CallError) -> Outcome {
     let kind = binding.kind;
     match error.failure() {
-        Failure::VisitFirst(error) => rounds::ask_for_visits(access, binding, relay, error),
+        Failure::VisitFirst(error) => rounds::ask_for_visits(access, binding, relay, error, Next::Repeat),
+        Failure::Server(Trouble::Account(ask)) if let Some(server) = error.server() => {
+            connect::ask(access, binding, relay, server, ask)
+        }
         // The gateway offers completion for all its servers, so one that has none simply suggests nothing.
         Failure::Rpc(error) if error.code == rpc::METHOD_NOT_FOUND && kind.is_completion() => {
             let nothing = Object::new().with("values", Json::EMPTY_ARRAY);

@@ -8,7 +8,7 @@ use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Object, RpcError, meta};
 
 use super::exchange::Outcome;
-use super::{code, complete, no_longer_valid, with_cache_hints};
+use super::{code, complete, connect, no_longer_valid, with_cache_hints};
 use crate::call::note_listing;
 use crate::catalog::{self, reachable};
 use crate::{Access, Listed, View, search_tools};
@@ -39,14 +39,20 @@ pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) ->
     }
     let listed = catalog::list(&access, kind).await.map_err(no_longer_valid)?;
     note_seen(&access, kind);
+    let connectors = if kind == ListKind::Tools { connect::tools(&access, &listed) } else { Vec::new() };
     // Whoever takes the gateway for the server itself must learn that it is down, and not take it for empty.
-    if let Some((server, Err(trouble))) = listed.outcomes().next().filter(|_| access.view == View::Itself) {
+    if let Some((server, Err(trouble))) =
+        listed.outcomes().next().filter(|_| access.view == View::Itself && connectors.is_empty())
+    {
         return Err(RpcError::new(code::UNAVAILABLE, format!("Server `{}`: {trouble}", server.handle())));
     }
 
     let (era, page_size) = (access.client.era(), access.tenant.common.settings().limits.page_size.max(1));
-    let mut rest = listed.entries().skip(skipped);
-    let page: Vec<Json> = rest.by_ref().take(page_size).map(|entry| entry.json(era)).collect();
+    let mut rest = listed.entries().skip(skipped).peekable();
+    let mut page: Vec<Json> = rest.by_ref().take(page_size).map(|entry| entry.json(era)).collect();
+    if rest.peek().is_none() {
+        page.extend(connectors);
+    }
     let mut result = Object::new().with(kind.member(), Json::array_of(&page));
     if rest.next().is_some() {
         let next = (skipped + page.len()) as u64;

@@ -1,6 +1,7 @@
 //! The gateway as an MCP server, apart from any transport: one request in, a stream of messages out.
 
 mod calls;
+mod connect;
 mod duplex;
 mod exchange;
 mod handshake;

@@ -22,7 +22,7 @@ use toolyard_wire::{Json, Object, Request, RpcError, code};
 use super::calls::{perform, protocol_error};
 use super::exchange::{Outcome, Work};
 use super::relay::Relay;
-use super::signed;
+use super::{connect, signed};
 use crate::call::{Call, CallError, CallKind, Continuation, Reply, Underway, authorize};
 use crate::replicas::ReplicaId;
 use crate::{Access, canonical};
@@ -44,13 +44,15 @@ struct State {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Next {
+pub(super) enum Next {
     /// Attach to this parked call.
     Attach(u128),
     /// Send the server its own state.
     Relay { server: ServerId, state: Option<String>, record: u128 },
     /// The server refused to run until the user had visited a page, so call it anew.
     Repeat,
+    /// The same, once the user has replaced these editions of their accounts.
+    Connect { server: ServerId, editions: String },
 }
 
 /// A tenant's calls that wait for a client's retry, each until its deadline.
@@ -122,6 +124,7 @@ pub(super) fn begin(
     let binding = Binding::of(&call);
     let waiting = &access.tenant.waiting;
     let state = call.params.remove("requestState").filter(|state| !state.is_null());
+    let mut awaited = None;
     match state.map(|state| binding.open(access, &state)).transpose()?.map(|state| state.next) {
         None => {}
         Some(Next::Attach(id)) => {
@@ -137,7 +140,10 @@ pub(super) fn begin(
             let underway = waiting.records.lock().remove(&record).map(|(_, underway)| underway);
             call.continuation = Some(Box::new(Continuation { server, underway }));
         }
-        Some(Next::Repeat) => {
+        Some(next @ (Next::Repeat | Next::Connect { .. })) => {
+            if let Next::Connect { server, editions } = next {
+                awaited = Some((server, editions));
+            }
             let answers = call.params.remove("inputResponses").and_then(|answers| answers.as_object());
             let refused =
                 |answer: &Json| answer.member("action").is_some_and(|action| action != "accept".into());
@@ -150,7 +156,11 @@ pub(super) fn begin(
         }
     }
     call.relay = Some(fresh.clone());
-    let work = until_asked(access.clone(), binding, fresh.clone(), perform(access.clone(), call).boxed());
+    let call = match awaited {
+        None => perform(access.clone(), call).boxed(),
+        Some((server, editions)) => connect::resume(access.clone(), call, server, editions).boxed(),
+    };
+    let work = until_asked(access.clone(), binding, fresh.clone(), call);
     Ok((fresh, work.boxed()))
 }
 
@@ -249,6 +259,7 @@ pub(super) fn ask_for_visits(
     binding: &Binding,
     relay: Option<&Relay>,
     error: &RpcError,
+    next: Next,
 ) -> Outcome {
     let visits =
         error.data.as_ref().and_then(|data| data.member("elicitations")?.as_array()).unwrap_or_default();
@@ -261,7 +272,7 @@ pub(super) fn ask_for_visits(
         let request = Object::new().with("method", "elicitation/create").with("params", params);
         requests.insert(&format!("visit{}", at + 1), fit(relay, &request.into())?);
     }
-    Ok(input_required(Object::new().with("inputRequests", requests), binding.seal(access, Next::Repeat)))
+    Ok(input_required(Object::new().with("inputRequests", requests), binding.seal(access, next)))
 }
 
 /// One entry of `inputRequests`, worded for the client.

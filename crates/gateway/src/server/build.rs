@@ -82,15 +82,15 @@ fn pool_spec(
     if !config.elicitation {
         withheld = withheld.with(Capabilities::ELICITATION_FORM).with(Capabilities::ELICITATION_URL);
     }
-    let base = config.connection_for(&nobody).ok();
+    let base = config.connection_with(&nobody, tenant.minted(config, None)).ok();
     let shareable = may_be_shared(tenant, config);
     Ok(PoolSpec { name: name.clone(), registered, base, isolation: config.isolation, withheld, shareable })
 }
 
-/// A process can be another tenant's too only if neither has it walled in.
+/// A process can be another tenant's too only if neither has it walled in, and a token by OAuth never is.
 fn may_be_shared(tenant: &Tenant, config: &toolyard_config::Server) -> bool {
     let unwalled = config.transport != "stdio" || matches!(config.sandbox, SandboxSetting::Off);
-    tenant.common.settings().share_connections && unwalled
+    tenant.common.settings().share_connections && unwalled && config.oauth().is_none()
 }
 
 /// Outside the default tenant a process is walled in unless the operator says otherwise.

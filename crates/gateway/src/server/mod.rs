@@ -16,7 +16,6 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use toolyard_config::CallerInput;
 use toolyard_policy::ServerId;
 use toolyard_upstream::{ListKind, Listing, ServerInfo, State};
 use toolyard_wire::{ClientCapabilities, Json};
@@ -139,14 +138,7 @@ impl Server {
 
     fn want<'a>(&'a self, access: &'a Access) -> Result<(&'a Arc<Pool>, Want<'a>), Trouble> {
         let pool = self.pool.as_ref().map_err(Trouble::clone)?;
-        let state = access.tenant.state();
-        let input = CallerInput {
-            headers: &access.headers,
-            sole_server: access.addresses_one_server(),
-            tenant: &access.caller.tenant,
-            user: state.user_of(&access.caller),
-        };
-        let config = self.config.connection_for(&input).map_err(Trouble::Credential)?;
+        let config = self.settings_for(access)?;
         let capabilities = access.client.capabilities.with(StandIn::covers(access, self));
         Ok((pool, Want { access, config, asker: self.asker(access), capabilities }))
     }
@@ -154,7 +146,8 @@ impl Server {
     /// This caller's connection, ready for a request.
     pub(crate) async fn connect(&self, access: &Access) -> Result<(Arc<Lane>, Arc<ServerInfo>), Trouble> {
         let (pool, want) = self.want(access)?;
-        pool.connect(&want).await
+        self.await_token(access, &want.config).await?;
+        pool.connect(&want).await.map_err(|trouble| self.or_ask(access, trouble))
     }
 
     /// This caller's connection, if it has one.
@@ -203,7 +196,7 @@ impl Server {
         };
         let trouble = match fetched {
             Ok(catalogue) => return Ok(catalogue),
-            Err(trouble) => trouble,
+            Err(trouble) => self.or_ask(access, trouble),
         };
         let lane = self.lane(access)?;
         let standing_in = lane.as_ref().filter(|lane| !is_given_up(lane) && trouble.may_pass());
@@ -220,6 +213,7 @@ impl Server {
 
     async fn fetch(&self, access: &Access, kind: ListKind) -> Result<Catalogue, Trouble> {
         let (pool, want) = self.want(access)?;
+        self.await_token(access, &want.config).await?;
         let mut lane = pool.for_listing(&want).await?;
         let listing = match lane.list(kind).await {
             Err(error) if error.kind() == toolyard_upstream::ErrorKind::EraRefused => {
@@ -351,6 +345,13 @@ impl Server {
 
     pub(crate) fn shares_pool_with(&self, other: &Server) -> bool {
         matches!((&self.pool, &other.pool), (Ok(own), Ok(other)) if Arc::ptr_eq(own, other))
+    }
+
+    /// Lets go of the connections under this edition of an account.
+    pub(crate) fn release(&self, edition: &str) {
+        if let Ok(pool) = &self.pool {
+            pool.release(edition);
+        }
     }
 
     pub(crate) fn sweep(&self, idle: Duration) {

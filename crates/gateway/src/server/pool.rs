@@ -395,6 +395,14 @@ impl Pool {
         drop(released);
     }
 
+    pub(super) fn release(&self, edition: &str) {
+        let is_under_it = |_: &LaneKey, lane: &mut Arc<Lane>| {
+            lane.config.account.as_ref().is_some_and(|all| all.contains(edition))
+        };
+        let released: Vec<_> = self.lanes.lock().open.extract_if(is_under_it).collect();
+        drop(released);
+    }
+
     /// Starts afresh, forgetting what was learnt about the server.
     pub(crate) fn reconnect(&self) {
         self.lanes.lock().skip_modern_until = None;

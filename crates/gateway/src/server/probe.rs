@@ -69,11 +69,12 @@ impl Tenant {
         let state = self.full_state();
         let user = state.user_of(&access.caller);
         let caller = CallerInput { headers: &access.headers, sole_server: true, tenant: self.id(), user };
-        let config: Arc<ServerConfig> =
-            server.connection_for(&caller).map_err(|missing| match missing.kind {
-                Missing::Connection => Trouble::Misconfigured(missing.to_string()),
-                _ => Trouble::Credential(missing),
-            })?;
+        let config: Arc<ServerConfig> = server
+            .connection_with(&caller, self.minted(&server, Some(access)))
+            .map_err(|missing| match missing.kind {
+            Missing::Connection => Trouble::Misconfigured(missing.to_string()),
+            _ => Trouble::Credential(missing),
+        })?;
         let mut options = Options::new("connection-test");
         options.host = self.host.clone();
         let connection = Connection::new(config, options);

@@ -1,7 +1,11 @@
 //! Why one server could not be used.
 
+use std::sync::Arc;
+
 use toolyard_config::MissingCredential;
 use toolyard_upstream::{Error, ErrorKind};
+
+use crate::Ask;
 
 /// The text completes "Server NAME: …", and holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -13,6 +17,12 @@ pub enum Trouble {
     Misconfigured(String),
     #[error("{0}")]
     Credential(MissingCredential),
+    /// The caller has to connect an account.
+    #[error("{0}")]
+    Account(Arc<Ask>),
+    /// The issuer gave no token.
+    #[error("{0}")]
+    Token(String),
     #[error("{0}{remedy}", remedy = .0.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default())]
     Upstream(#[from] Error),
     #[error("it has not answered yet; try again shortly")]
@@ -28,6 +38,8 @@ impl Trouble {
     pub fn outcome(&self) -> &'static str {
         match self {
             Trouble::Slow => "timeout",
+            Trouble::Account(_) => "auth_required",
+            Trouble::Token(_) => "unreachable",
             Trouble::Upstream(error) => match error.kind() {
                 ErrorKind::Timeout => "timeout",
                 ErrorKind::Unauthorized => "auth_required",

@@ -9,6 +9,7 @@ use toolyard_config::{Jwt, Quotas};
 use toolyard_policy::{AccessGroup, KeyHash, Principal, PrincipalId, ServerId, Toolset};
 
 use super::{State, Tenant};
+use crate::account::{Account, Keeper};
 use crate::{Allowance, Pins, Server};
 
 pub struct Draft<'a> {
@@ -148,6 +149,21 @@ impl<'a> Draft<'a> {
             None => self.state.pins.remove(id),
         };
         self.rebuild_servers(|server| Pins::are_for(id, server.config()));
+    }
+
+    pub fn put_account(&mut self, account: Arc<Account>) {
+        if !self.state.adopt_refresh(&account) {
+            self.remove_account(&account.id());
+            self.state.accounts.insert(account.id(), Keeper::new(self.tenant, account));
+        }
+    }
+
+    /// Its processes and sessions end, once their calls in flight have.
+    pub fn remove_account(&mut self, id: &str) {
+        let Some(keeper) = self.state.accounts.remove(id) else { return };
+        if let Some(server) = self.state.servers.get(&keeper.account().server_id) {
+            server.release(&keeper.edition());
+        }
     }
 
     /// Quotas that stand in for the file's.

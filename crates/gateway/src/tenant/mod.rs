@@ -20,6 +20,7 @@ use toolyard_upstream::{FolderCache, Host, HostOptions, SchemaCache};
 pub use draft::{Changes, Draft};
 pub use state::State;
 
+use crate::account::Mints;
 use crate::approval::Desk;
 use crate::call::{Checks, Meters};
 use crate::catalog::Links;
@@ -53,6 +54,7 @@ pub struct Tenant {
     pub(crate) waiting: Waiting,
     pub(crate) desk: Desk,
     pub(crate) links: Links,
+    pub(crate) mints: Mints,
     pub(crate) meters: Meters,
     pub(crate) checks: Checks,
     pub(crate) runs: Runs,
@@ -89,6 +91,7 @@ impl Tenant {
             waiting: Waiting::default(),
             desk: Desk::default(),
             links: Links::default(),
+            mints: Mints::default(),
             meters: Meters::default(),
             checks: Checks::new(),
             runs: Runs::default(),
@@ -180,6 +183,7 @@ impl Tenant {
         self.sessions.sweep(self, settings.limits.session_idle);
         self.waiting.sweep(Some(Instant::now()));
         state.servers().for_each(|server| server.sweep(settings.limits.private_idle));
+        self.mints.sweep();
         if thoroughly {
             self.pools.lock().retain(|pool| pool.strong_count() > 0);
             self.meters.sweep(state.policy());

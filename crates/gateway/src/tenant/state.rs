@@ -7,6 +7,7 @@ use toolyard_auth::Issuer;
 use toolyard_config::{Agent, Approvals, Models, Naming, Quotas, RunSettings, ToolSearch};
 use toolyard_policy::{Caller, PrincipalId, ServerId, Snapshot, Subject};
 
+use crate::account::Keeper;
 use crate::catalog::Namer;
 use crate::{Allowance, Pins, Server};
 
@@ -25,6 +26,8 @@ pub struct State {
     pub(super) allowances: imbl::OrdMap<String, Arc<Allowance>>,
     /// By [`Pins::id`]. They outlast a server that leaves the file.
     pub(super) pins: imbl::OrdMap<String, Arc<Pins>>,
+    /// By id.
+    pub(crate) accounts: imbl::OrdMap<String, Arc<Keeper>>,
     /// The faults in entries whose servers run on as they were.
     pub(super) outlasted: Arc<[String]>,
     pub(super) in_file: bool,
@@ -46,6 +49,7 @@ impl State {
             file_keys: Arc::default(),
             allowances: imbl::OrdMap::new(),
             pins: imbl::OrdMap::new(),
+            accounts: imbl::OrdMap::new(),
             outlasted: Arc::default(),
             in_file: false,
             stored_quotas: None,

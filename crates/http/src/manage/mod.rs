@@ -2,6 +2,7 @@
 //!
 //! LiteLLM's field names, statuses and error shapes end here.
 
+mod accounts;
 mod approvals;
 mod assertions;
 mod bundles;
@@ -29,6 +30,7 @@ use crate::router::Table;
 pub(crate) fn register(table: &mut Table) {
     operate::register(table);
     assertions::register(table);
+    accounts::register(&mut Routes { table, shape: Shape::Sentence });
     approvals::register(&mut Routes { table, shape: Shape::Sentence });
     servers::register(&mut Routes { table, shape: Shape::Sentence });
     sessions::register(&mut Routes { table, shape: Shape::Sentence });

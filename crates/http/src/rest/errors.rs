@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
-use toolyard_config::{Missing, MissingCredential};
-use toolyard_gateway::{CallError, Failure, Limit, Server, Trouble, Unapproved};
+use toolyard_config::Missing;
+use toolyard_gateway::{CallError, Failure, Limit, Need, Server, Trouble, Unapproved};
 use toolyard_policy::Denial;
 use toolyard_upstream::ErrorKind;
 use toolyard_wire::{Json, Object, adapt};
@@ -57,8 +57,10 @@ pub(super) fn of_call(error: &CallError) -> Result<Object, Rejection> {
             return Ok(result.with("_meta", Object::new().with("dev.toolyard/error", own.to_json())));
         }
         Failure::Server(trouble) => match (trouble, error.server()) {
-            (Trouble::Credential(missing), Some(server)) => of_credential(server, missing)
-                .unwrap_or_else(|| Rejection::detail(StatusCode::INTERNAL_SERVER_ERROR, missing.to_string())),
+            (_, Some(server)) if let Some(rejection) = of_credential(server, trouble) => rejection,
+            (Trouble::Credential(missing), _) => {
+                Rejection::detail(StatusCode::INTERNAL_SERVER_ERROR, missing.to_string())
+            }
             _ if trouble.http_status().is_some() => return Ok(adapt::error_result(error)),
             _ => of_trouble(trouble, error.to_string()),
         },
@@ -67,9 +69,7 @@ pub(super) fn of_call(error: &CallError) -> Result<Object, Rejection> {
 }
 
 pub(super) fn of_listing(server: &Server, trouble: &Trouble) -> Rejection {
-    if let Trouble::Credential(missing) = trouble
-        && let Some(rejection) = of_credential(server, missing)
-    {
+    if let Some(rejection) = of_credential(server, trouble) {
         return rejection;
     }
     of_trouble(trouble, format!("Failed to list tools from server {}: {trouble}", server.name()))
@@ -94,6 +94,7 @@ fn of_trouble(trouble: &Trouble, message: String) -> Rejection {
         Trouble::Disabled => (StatusCode::SERVICE_UNAVAILABLE, "disabled", None),
         Trouble::Crowded => (StatusCode::SERVICE_UNAVAILABLE, "busy", soon),
         Trouble::Unpinned(_) => (StatusCode::SERVICE_UNAVAILABLE, "not_pinned", soon),
+        Trouble::Token(_) => (StatusCode::BAD_GATEWAY, "no_token", None),
         Trouble::Slow => (StatusCode::GATEWAY_TIMEOUT, "timeout", soon),
         Trouble::Upstream(error) => match error.kind() {
             ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy", soon),
@@ -105,33 +106,36 @@ fn of_trouble(trouble: &Trouble, message: String) -> Rejection {
     retry_in(Rejection::coded(status, code, message), wait)
 }
 
-/// Where the credential is the caller's to bring.
-fn of_credential(server: &Server, missing: &MissingCredential) -> Option<Rejection> {
-    match &missing.kind {
-        Missing::SubjectToken | Missing::UserToken => {
-            let name = utf8_percent_encode(server.name(), ESCAPED_IN_PATHS);
-            let challenge = format!(
-                "Bearer resource_metadata=\"/.well-known/oauth-protected-resource/mcp/{name}\", error=\"invalid_token\""
-            );
-            let rejection = Rejection::detail(StatusCode::UNAUTHORIZED, missing.to_string());
-            Some(rejection.with_header(header::WWW_AUTHENTICATE, HeaderValue::try_from(challenge).ok()?))
+/// Where the credential is the caller's to bring or to store.
+fn of_credential(server: &Server, trouble: &Trouble) -> Option<Rejection> {
+    let body = match trouble {
+        Trouble::Credential(missing) if missing.kind == Missing::SubjectToken => {
+            Object::new().with("detail", missing.to_string())
         }
-        Missing::UserVariables(names) => {
-            let detail = json!({
-                "error": "missing_user_env_vars",
-                "message": missing.to_string(),
-                "server_id": server.id(),
-                "server_name": server.name(),
-                "missing": names,
-                "setup_url": null,
-            });
-            Some(Rejection::new(
-                StatusCode::PRECONDITION_FAILED,
-                Json::from(json!({"detail": detail})).into_bytes(),
-            ))
+        Trouble::Account(ask) => {
+            let message = format!("Server `{}`: {ask}", server.handle());
+            if let Need::Variables(names) = &ask.need {
+                let detail = json!({
+                    "error": "missing_user_env_vars",
+                    "message": message,
+                    "server_id": server.id(),
+                    "server_name": server.name(),
+                    "missing": names,
+                    "setup_url": ask.url,
+                });
+                let body = Json::from(json!({"detail": detail})).into_bytes();
+                return Some(Rejection::new(StatusCode::PRECONDITION_FAILED, body));
+            }
+            ask.to_json().with("detail", message)
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    let name = utf8_percent_encode(server.name(), ESCAPED_IN_PATHS);
+    let challenge = format!(
+        "Bearer resource_metadata=\"/.well-known/oauth-protected-resource/mcp/{name}\", error=\"invalid_token\""
+    );
+    let rejection = Rejection::new(StatusCode::UNAUTHORIZED, body.to_json().into_bytes());
+    Some(rejection.with_header(header::WWW_AUTHENTICATE, HeaderValue::try_from(challenge).ok()?))
 }
 
 fn retry_in(rejection: Rejection, wait: Option<Duration>) -> Rejection {

@@ -1,6 +1,6 @@
 //! A call's outcome as the model reads it.
 
-use toolyard_gateway::{CallError, Failure, Reply, visible};
+use toolyard_gateway::{CallError, Failure, Reply, Trouble, visible};
 use toolyard_wire::{Json, Object};
 
 use crate::request::is_reserved;
@@ -34,6 +34,9 @@ impl Rendered {
         let rendered = match outcome {
             Err(error) if matches!(error.failure(), Failure::Unknown | Failure::Hidden(_)) => {
                 return Rendered::unknown_tool();
+            }
+            Err(ref error) if let Failure::Server(Trouble::Account(ask)) = error.failure() => {
+                Rendered { is_error: true, ..Rendered::own(ask.to_json().with("error", error.to_string())) }
             }
             Err(error) => Rendered::error(&capped(visible(&error.to_string()), most)),
             Ok(reply) => match capped(content(&reply.result), most) {

@@ -1,5 +1,6 @@
 //! The commands that are clients of a running gateway.
 
+mod account;
 mod api;
 mod approval;
 mod audit;

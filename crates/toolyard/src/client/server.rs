@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, segment};
-use super::{input, pin, status};
+use super::{account, input, pin, status};
 use crate::output::{self, cell, items};
 
 const SERVERS: &str = "/v1/mcp/server";
@@ -44,6 +44,12 @@ enum Action {
     Pin(pin::Options),
     /// Forget a server's pins, and offer whatever it lists
     Unpin { name: String },
+    /// Connect your own account: sign in by OAuth, or store an API key or variables
+    Login(account::Login),
+    /// Disconnect an account
+    Logout(account::Logout),
+    /// List your accounts, and the servers that need one
+    Accounts(account::List),
 }
 
 #[derive(clap::Args)]
@@ -90,6 +96,9 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {
     match options.action {
         Action::List => list(api).await,
+        Action::Login(options) => account::login(api, options).await,
+        Action::Logout(options) => account::logout(api, options).await,
+        Action::Accounts(options) => account::list(api, options).await,
         Action::Show { name } => {
             let server = find(api, &name).await?;
             api.print(&server, || output::fields(&worth_showing(&server)))

@@ -5,6 +5,7 @@ mod redis;
 mod support;
 mod watch;
 
+mod accounts;
 mod approvals;
 mod assertions;
 mod audit;

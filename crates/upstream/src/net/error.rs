@@ -26,11 +26,11 @@ impl NetError {
         self.message.rsplit_once("; ").map_or(&self.message, |(cause, _)| cause)
     }
 
-    pub(super) fn permanent(message: String) -> NetError {
+    pub(crate) fn permanent(message: String) -> NetError {
         NetError { message, written: false, permanent: true }
     }
 
-    pub(super) fn transient(message: String) -> NetError {
+    pub(crate) fn transient(message: String) -> NetError {
         NetError { message, written: false, permanent: false }
     }
 

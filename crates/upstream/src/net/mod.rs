@@ -31,6 +31,7 @@ pub use error::NetError;
 use proxy::Proxy;
 use tls::Tls;
 
+use crate::Bearer;
 use crate::config::{Addresses, HttpConfig, HttpStyle, Redirects};
 
 const MAX_REDIRECTS: usize = 5;
@@ -46,6 +47,7 @@ struct Shared {
     url: Uri,
     /// Sent to the server's own origin alone.
     headers: HeaderMap,
+    bearer: Option<Bearer>,
     home: Endpoint,
     elsewhere: Mutex<VecDeque<Arc<Endpoint>>>,
     redirects: Redirects,
@@ -82,13 +84,14 @@ impl Client {
         let proxy = Proxy::choose(&proxies, &origin)?;
         Ok(Client(Arc::new(Shared {
             headers: configured_headers(http, &parsed)?,
+            bearer: http.bearer.clone(),
             home: Endpoint::new(origin, http.addresses.clone(), tls, proxy)?,
             url,
             elsewhere: Mutex::default(),
             redirects: http.redirects,
             allow_networks: http.allow_networks.clone(),
             proxies,
-            wants_preflight: !http.skip_preflight && http.style != HttpStyle::Sse,
+            wants_preflight: !http.skip_preflight && http.bearer.is_none() && http.style != HttpStyle::Sse,
         })))
     }
 
@@ -98,17 +101,28 @@ impl Client {
     }
 
     /// Sends a request with the configured headers, which the request's own override, and follows redirects.
-    /// Nothing that may have been written is sent again, unless a redirect asks for it.
+    /// Nothing that may have been written is sent again, unless a redirect asks for it or a 401 has the
+    /// [`Bearer`] renewed.
     ///
     /// A URI on another origin is treated like a redirect there.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
+        match &self.0.bearer {
+            None => self.follow(request).await,
+            Some(bearer) => Box::pin(bearer.send(self, request)).await,
+        }
+    }
+
+    pub(crate) async fn follow(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
         let (mut head, body) = request.into_parts();
         // Once a request has left home, it gets no credential back, even if it returns.
         let mut away: Option<Arc<Endpoint>> = None;
         for hops in 0..=MAX_REDIRECTS {
             if !away.as_deref().unwrap_or(&self.0.home).origin().holds(&head.uri) {
                 away = Some(self.other_endpoint(&head.uri)?);
-                for credential in [header::AUTHORIZATION, header::COOKIE, header::HOST] {
+                let token = self.0.bearer.as_ref().map(|bearer| bearer.header.clone());
+                for credential in
+                    [header::AUTHORIZATION, header::COOKIE, header::HOST].into_iter().chain(token)
+                {
                     head.headers.remove(credential);
                 }
             }

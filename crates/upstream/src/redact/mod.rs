@@ -13,6 +13,7 @@ use toolyard_wire::Secret;
 use url::Url;
 
 pub(crate) use self::lent::Lent;
+use crate::Bearer;
 use crate::config::{HttpConfig, ServerConfig, StdioConfig, Transport};
 use crate::net::basic_credentials;
 
@@ -31,6 +32,8 @@ const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remov
 pub struct Redactor {
     /// Each known value, in each spelling.
     known: Vec<Secret>,
+    /// Its tokens change, so it is asked each time.
+    bearer: Option<Bearer>,
 }
 
 impl Redactor {
@@ -63,8 +66,12 @@ impl Redactor {
         text: &'a str,
     ) -> Cow<'a, str> {
         let mut spans: Vec<Range<usize>> = patterns::find(text);
-        for secret in redactors.into_iter().flat_map(|redactor| &redactor.known) {
-            spans.extend(text.match_indices(secret.expose()).map(|(at, found)| at..at + found.len()));
+        for redactor in redactors {
+            let tokens =
+                redactor.bearer.as_ref().map(|bearer| Redactor::default().with(&bearer.source.secrets()));
+            for secret in redactor.known.iter().chain(tokens.iter().flat_map(|tokens| &tokens.known)) {
+                spans.extend(text.match_indices(secret.expose()).map(|(at, found)| at..at + found.len()));
+            }
         }
         if spans.is_empty() {
             return Cow::Borrowed(text);
@@ -103,6 +110,7 @@ impl Redactor {
     }
 
     fn learn_http(&mut self, http: &HttpConfig) {
+        self.bearer = http.bearer.clone();
         self.learn_url(http.url.expose());
         if let Some(crate::ApiSource::Url(document)) = http.openapi.as_ref().map(|api| &api.source) {
             self.learn_url(document.expose());

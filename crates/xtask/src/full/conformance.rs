@@ -19,13 +19,47 @@ struct Era {
     server_scenarios: usize,
     /// All but those that need OAuth or an extension.
     client_scenarios: &'static [&'static str],
+    /// The required ones under `auth/`.
+    auth_scenarios: &'static [&'static [&'static str]],
 }
+
+const AUTH: &[&str] = &[
+    "metadata-default",
+    "metadata-var1",
+    "metadata-var2",
+    "metadata-var3",
+    "basic-cimd",
+    "scope-from-www-authenticate",
+    "scope-from-scopes-supported",
+    "scope-omitted-when-undefined",
+    "scope-step-up",
+    "scope-retry-limit",
+    "token-endpoint-auth-basic",
+    "token-endpoint-auth-post",
+    "token-endpoint-auth-none",
+    "pre-registration",
+];
+
+const MODERN_AUTH: &[&str] = &[
+    "resource-mismatch",
+    "offline-access-scope",
+    "offline-access-not-supported",
+    "authorization-server-migration",
+    "iss-supported",
+    "iss-not-advertised",
+    "iss-supported-missing",
+    "iss-wrong-issuer",
+    "iss-unexpected",
+    "iss-normalized",
+    "metadata-issuer-mismatch",
+];
 
 const ERAS: [Era; 2] = [
     Era {
         name: "legacy",
         revision: "2025-11-25",
         server_scenarios: 33,
+        auth_scenarios: &[AUTH],
         client_scenarios: &[
             "initialize",
             "tools_call",
@@ -38,6 +72,7 @@ const ERAS: [Era; 2] = [
         name: "modern",
         revision: "2026-07-28",
         server_scenarios: 40,
+        auth_scenarios: &[AUTH, MODERN_AUTH],
         client_scenarios: &[
             "tools_call",
             "request-metadata",
@@ -101,6 +136,18 @@ pub(super) fn run(suite: &mut Suite) -> Result<()> {
                     },
                 );
             }
+        }
+    }
+    for mock in &ERAS {
+        for scenario in mock.auth_scenarios.concat() {
+            suite.case(&format!("conformance: auth/{scenario}, {} mock", mock.name), || {
+                let driver = [&python, &interop("python/conformance_auth_driver.py"), &binary]
+                    .map(|path| quoted(path));
+                let mut command = conformance("client", mock);
+                command.args(["--scenario", &format!("auth/{scenario}"), "--timeout", "120000", "--command"]);
+                gateway::isolate(&mut command).arg(driver.join(" "));
+                score(command, 1)
+            });
         }
     }
     Ok(())

@@ -259,7 +259,7 @@ async fn what_cannot_be_carried_is_reported_and_grants_nothing() {
             "do not decrypt",
         ),
         ("GIT", json!({}), "another server"),
-        ("oauth", json!({"auth_type": "oauth2", "oauth2_flow": "authorization_code"}), "calls are refused"),
+        ("signed", json!({"auth_type": "aws_sigv4"}), "calls are refused"),
     ];
     for (name, row, _) in &unfit {
         site.server(name, open(row.clone())).await;
@@ -428,4 +428,30 @@ async fn a_wrong_salt_or_a_restriction_on_everybody_imports_nothing() {
     assert_lacks(&with_file, "require_key");
     assert!(!has_our_schema(&site.database).await);
     assert_eq!(as_json(&launch, &["import", "litellm", "--force"]).await["written"], true);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn users_keep_their_api_keys_and_variables_and_sign_in_again() {
+    let site = Site::new().await;
+    let variables = json!([{"name": "X-Region", "scope": "user"}]);
+    let own = json!({"is_byok": true, "allow_all_keys": true, "env_vars": variables, "static_headers": {"X-Own": "${X-Region}"}});
+    site.server("own", own).await;
+    site.insert("UserTable", json!({"user_id": "ann"})).await;
+    site.key("ann", json!({"user_id": "ann"})).await;
+    let row = |id, user, column: &str, value| json!({"id": id, "user_id": user, "server_id": "id-own", column: value});
+    site.insert("MCPUserCredentials", row("1", "ann", "credential_b64", GIT_TOKEN)).await;
+    // `{"type":"oauth2"}`, as early versions stored it.
+    site.insert("MCPUserCredentials", row("2", "bob", "credential_b64", "eyJ0eXBlIjoib2F1dGgyIn0=")).await;
+    site.insert("MCPUserEnvVars", row("3", "ann", "values_b64", HEADERS)).await;
+    assert_found(&site.import().await, "bob on id-own", "signs in again");
+    assert_eq!(site.import().await["counts"]["account"]["unchanged"], 2);
+
+    let yard = site.launch().serve().await;
+    ok(&yard, &["call", "own-read", "--key", &secret("ann")]).await;
+    let sent = site.mock.requests("tools/call").pop().unwrap();
+    assert_eq!(
+        [sent.header("authorization"), sent.header("x-own")],
+        [Some("Bearer git-token-8f3a1c"), Some("eu-secret-77")]
+    );
 }

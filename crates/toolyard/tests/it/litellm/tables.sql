@@ -47,3 +47,7 @@ CREATE TABLE "LiteLLM_AccessGroupTable" (
     access_mcp_server_ids text[] DEFAULT '{}', mcp_tool_permissions jsonb);
 CREATE TABLE "LiteLLM_Config" (param_name text PRIMARY KEY, param_value jsonb);
 CREATE TABLE "LiteLLM_GuardrailsTable" (guardrail_id text PRIMARY KEY, guardrail_name text, litellm_params jsonb);
+CREATE TABLE "LiteLLM_MCPUserCredentials" (
+    id text PRIMARY KEY, user_id text, server_id text, credential_b64 text, updated_at timestamp(3) DEFAULT now());
+CREATE TABLE "LiteLLM_MCPUserEnvVars" (
+    id text PRIMARY KEY, user_id text, server_id text, values_b64 text, updated_at timestamp(3) DEFAULT now());

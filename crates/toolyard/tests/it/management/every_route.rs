@@ -44,6 +44,22 @@ const ROUTES: &[(Needs, &str, &str)] = &[
     (AnyKey, "POST /v1/runs/{id}/approval =$run", r#"{"choice": "deny"}"#),
     (AnyKey, "POST /v1/runs/{id}/stop =$run", ""),
 
+    (AnyKey, "GET /v1/accounts", ""),
+    (AnyKey, "POST /v1/accounts", r#"{"callback": "state=gone"}"#),
+    (AnyKey, "GET /v1/accounts/{server} =$server", ""),
+    (AnyKey, "DELETE /v1/accounts/{server} =$server", ""),
+    (AnyKey, "POST /v1/accounts/{server}/login =$server", ""),
+    (AnyKey, "GET /v1/mcp/user-credentials", ""),
+    (AnyKey, "POST /v1/mcp/server/{id}/user-credential =$server", r#"{"credential": "key"}"#),
+    (AnyKey, "DELETE /v1/mcp/server/{id}/user-credential =$server", ""),
+    (AnyKey, "POST /v1/mcp/server/{id}/oauth-user-credential =$server", r#"{"access_token": "token"}"#),
+    (AnyKey, "GET /v1/mcp/server/{id}/oauth-user-credential/status =$server", ""),
+    (AnyKey, "DELETE /v1/mcp/server/{id}/oauth-user-credential =$server", ""),
+    (AnyKey, "POST /v1/mcp/server/{id}/user-env-vars =$server", r#"{"values": {"NAME": "value"}}"#),
+    (AnyKey, "GET /v1/mcp/server/{id}/user-env-vars =$server", ""),
+    (AnyKey, "DELETE /v1/mcp/server/{id}/user-env-vars =$server", ""),
+    (Nothing, "GET /oauth/client.json =gone", ""),
+
     (Admin, "POST /v1/mcp/server", r#"{"server_id": "spare", "alias": "spare", "url": "$url", "transport": "http"}"#),
     (Admin, "PUT /v1/mcp/server", r#"{"server_id": "$server", "description": "edited"}"#),
     (AnyKey, "GET /v1/mcp/server", ""),
@@ -235,11 +251,14 @@ impl Case {
     }
 
     /// An MCP endpoint may still want a session, or another method. The run has no agent, and asks nothing.
-    /// Nothing has the id `gone`, and no tenant has `jwt`.
+    /// Nothing has the id `gone`, no tenant has `jwt`, and the server takes no account.
     fn admits(&self, status: u16) -> bool {
         let needs_an_agent = matches!(self.pattern, "/v1/runs/{id}/steer" | "/v1/runs/{id}/approval");
         status < 300
             || (needs_an_agent && status == 409)
+            || (self.verb == "POST"
+                && ["accounts", "user-"].iter().any(|it| self.pattern.contains(it))
+                && status == 400)
             || (ENDPOINTS.contains(&self.pattern) && matches!(status, 400 | 404 | 405))
             || (self.pattern.contains("oauth-protected-resource") && status == 404)
             || (self.rest == "=gone" && status == 404)
