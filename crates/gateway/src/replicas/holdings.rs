@@ -1,4 +1,4 @@
-//! Live state that is known by a name: claiming it, and remembering who has.
+//! Live state that is known by a name: claiming it, and remembering who has. A name begins with its tenant.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use tokio::time::timeout;
 use super::lease::DATABASE_WAIT;
 use super::{Errand, Peer, Place, ReplicaId, Replicas};
 
-/// Of this replica's own, and of the others' that it remembers, each.
-const MOST_NAMES: usize = 100_000;
+/// Of one tenant in this replica, so that no tenant can use up another's room.
+const MOST_OWN: usize = 50_000;
+const MOST_REMEMBERED: usize = 100_000;
 /// How long the place of another's holding is kept after its last use.
 const MEMORY: Duration = Duration::from_secs(3600);
 const RELEASED_AT_ONCE: usize = 500;
@@ -22,7 +23,8 @@ pub(super) struct Holdings(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    own: HashMap<String, Own>,
+    /// By tenant.
+    own: HashMap<String, HashMap<String, Own>>,
     others: HashMap<String, Other>,
 }
 
@@ -43,30 +45,40 @@ struct Other {
 #[derive(Clone, Default)]
 pub(crate) struct Hold(Arc<()>);
 
+fn tenant_of(name: &str) -> &str {
+    name.split_once(' ').map_or(name, |(tenant, _)| tenant)
+}
+
+impl Table {
+    fn own(&mut self, name: &str) -> Option<&mut Own> {
+        self.own.get_mut(tenant_of(name))?.get_mut(name)
+    }
+}
+
 impl Holdings {
     pub(super) fn clear(&self) {
         *self.0.lock() = Table::default();
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.0.lock().own.contains_key(name)
+        self.0.lock().own(name).is_some()
     }
 
     pub(super) fn keep(&self, name: &str) -> Option<Hold> {
-        self.0.lock().own.get(name).map(|own| own.hold.clone())
+        self.0.lock().own(name).map(|own| own.hold.clone())
     }
 
-    pub(super) fn take(&self, name: &str, is_stored: bool) {
-        let (mut table, used) = (self.0.lock(), Instant::now());
+    /// Returns false if the tenant has no room for it.
+    pub(super) fn take(&self, name: &str, is_stored: bool) -> bool {
+        let mut table = self.0.lock();
         table.others.remove(name);
-        if table.own.len() < MOST_NAMES || table.own.contains_key(name) {
-            let hold = table.own.remove(name).map(|own| own.hold).unwrap_or_default();
-            table.own.insert(name.to_owned(), Own { used, hold, is_stored });
+        let own = table.own.entry(tenant_of(name).to_owned()).or_default();
+        let hold = own.remove(name).map(|own| own.hold).unwrap_or_default();
+        let has_room = own.len() < MOST_OWN;
+        if has_room {
+            own.insert(name.to_owned(), Own { used: Instant::now(), hold, is_stored });
         }
-    }
-
-    fn is_full(&self) -> bool {
-        self.0.lock().own.len() >= MOST_NAMES
+        has_room
     }
 }
 
@@ -75,7 +87,7 @@ impl Replicas {
     pub fn recall(&self, name: &str) -> Option<Place> {
         let (is_cut_off, stays) = (self.is_cut_off.load(Relaxed), self.successor().is_none());
         let mut table = self.holdings.0.lock();
-        if let Some(own) = table.own.get_mut(name).filter(|own| stays && (own.is_stored || is_cut_off)) {
+        if let Some(own) = table.own(name).filter(|own| stays && (own.is_stored || is_cut_off)) {
             own.used = Instant::now();
             return Some(Place::Here);
         }
@@ -88,8 +100,8 @@ impl Replicas {
 
     pub fn remember(&self, name: &str, peer: &Arc<Peer>) {
         let mut table = self.holdings.0.lock();
-        table.own.remove(name);
-        if table.others.len() >= MOST_NAMES {
+        table.own.get_mut(tenant_of(name)).and_then(|own| own.remove(name));
+        if table.others.len() >= MOST_REMEMBERED {
             table.others.clear();
         }
         let other = Other { used: Instant::now(), peer: peer.clone(), doubts: peer.doubts.load(Relaxed) };
@@ -113,10 +125,9 @@ impl Replicas {
             }
         };
         match &place {
-            Place::Here if self.holdings.is_full() && !self.holdings.has(name) => {
-                let _ = self.store.release(vec![name.to_owned()], self.id().to_string()).await;
-            }
-            Place::Here => self.holdings.take(name, true),
+            Place::Here if self.holdings.take(name, true) => {}
+            // Every row is known to its holder, which bounds their number.
+            Place::Here => drop(self.store.release(vec![name.to_owned()], self.id().to_string()).await),
             Place::There(peer) => self.remember(name, peer),
             Place::Unsettled => {}
         }
@@ -132,7 +143,9 @@ impl Replicas {
             let mut table = self.holdings.0.lock();
             table.others.retain(|_, other| other.used.elapsed() < MEMORY && other.peer.is_active());
             let is_unused = |own: &Own| own.used.elapsed() > idle && Arc::strong_count(&own.hold.0) == 1;
-            table.own.extract_if(|_, own| is_unused(own)).map(|(name, _)| name).collect()
+            table.own.retain(|_, names| !names.is_empty());
+            let unused = table.own.values_mut().flat_map(|names| names.extract_if(|_, own| is_unused(own)));
+            unused.map(|(name, _)| name).collect()
         };
         for names in unused.chunks(RELEASED_AT_ONCE) {
             // Rows that stay go with the lease.
@@ -140,7 +153,7 @@ impl Replicas {
             // One that was claimed again meanwhile may have lost its row.
             let mut table = self.holdings.0.lock();
             for name in names {
-                table.own.get_mut(name).into_iter().for_each(|own| own.is_stored = false);
+                table.own(name).into_iter().for_each(|own| own.is_stored = false);
             }
         }
     }
