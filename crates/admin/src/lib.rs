@@ -15,6 +15,7 @@ mod error;
 mod explain;
 mod jwt;
 mod ledger;
+mod metrics;
 mod mirror;
 mod notes;
 mod object;
@@ -40,6 +41,7 @@ pub use bundles::Assignment;
 pub use error::{Error, ErrorKind, Result};
 pub use explain::Inquiry;
 pub use ledger::{Ledger, Own};
+pub use metrics::Metrics;
 pub use notes::{Fields, annotate, new_id, notes};
 pub use object::Object;
 pub use principals::{

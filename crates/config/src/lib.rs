@@ -4,6 +4,7 @@
 //! puts the smallest thing around it out of use: a server, a key, a tenant, or else the whole configuration.
 //! [`server_from_document`] sends a body from the management API through the same reader.
 
+mod adopt;
 mod approvals;
 mod diagnostic;
 mod files;
@@ -17,6 +18,7 @@ mod pasted;
 mod profiles;
 mod read;
 mod runs;
+mod schema;
 mod server;
 mod settings;
 mod source;
@@ -25,6 +27,7 @@ mod tenant;
 mod units;
 mod variables;
 
+pub use adopt::entries_in;
 pub use approvals::{Approvals, Webhook};
 pub use diagnostic::{Diagnostic, Severity};
 pub use jwt::{ConsoleClient, Jwt};
@@ -33,6 +36,7 @@ pub use mask::MASK;
 pub use model::{Model, Models};
 pub use pasted::pasted_servers;
 pub use runs::{Delegation, RunSettings};
+pub use schema::schema;
 pub use server::{
     Assertion, Author, CallerInput, Held, Isolation, LOGIN_PORTS, Missing, MissingCredential, OAuth,
     OAuthFlow, Personal, Sampling, SamplingLog, SandboxSetting, Server, server_from_document,

@@ -31,13 +31,17 @@ pub struct Config {
 pub fn load(files: &[PathBuf], env: &Environment) -> Result<Config, Diagnostic> {
     let notes = &Notes::default();
     let (files, env) = files::open(files, env, notes)?;
+    read(&files, &env, notes)
+}
+
+pub(crate) fn read(files: &[File], env: &Environment, notes: &Notes) -> Result<Config, Diagnostic> {
     let speaks = |dialect| files.iter().any(|file| file.source.dialect == dialect);
     let root = |file| File::root(file, notes);
 
     let mut settings = Settings::default();
     let mut tops: Vec<_> = notes.watch(|| files.iter().map(|file| root(file).section()).collect())?;
     notes.watch(|| tops.iter_mut().for_each(|top| settings.read(top)))?;
-    settings.read_environment(&env, speaks(Dialect::LiteLlm))?;
+    settings.read_environment(env, speaks(Dialect::LiteLlm))?;
 
     let mut drafts = Drafts::new(&settings);
     let (mut entries, mut declared, mut folders) = (Vec::new(), Vec::new(), Vec::new());

@@ -18,10 +18,10 @@ pub(crate) enum Dialect {
     Api,
 }
 
-const LITELLM_SECTIONS: &[&str] =
+pub(crate) const LITELLM_SECTIONS: &[&str] =
     &["model_list", "general_settings", "litellm_settings", "router_settings", "guardrails"];
 
-const HERMES_SECTIONS: &[&str] = &[
+pub(crate) const HERMES_SECTIONS: &[&str] = &[
     "_config_version",
     "agent",
     "auxiliary",

@@ -21,6 +21,7 @@ use crate::pin::FirstPins;
 use crate::replicas::Replicas;
 use crate::server::Shares;
 use crate::sign_in::Audiences;
+use crate::telemetry::Tracer;
 use crate::{Access, Changes, Door, RUN_TOKEN_PREFIX, SharedLimits, Tenant};
 
 const BACKLOG_WAIT: Duration = Duration::from_secs(2);
@@ -45,6 +46,8 @@ pub struct Foundation {
     pub folder: Option<PathBuf>,
     /// Without them, each replica enforces its share of a limit.
     pub shared_limits: Option<SharedLimits>,
+    /// Without one, no spans are made.
+    pub tracer: Option<Tracer>,
 }
 
 /// What all tenants stand on. Nothing in it is any tenant's own.
@@ -59,6 +62,7 @@ pub(crate) struct Common {
     pub(crate) journal: Option<Journal>,
     pub(crate) folder: Option<PathBuf>,
     pub(crate) osv: Option<Osv>,
+    pub(crate) tracer: Option<Tracer>,
     pub(crate) shares: Shares,
     pub(crate) first_pins: FirstPins,
     pub(crate) shared_limits: Option<SharedLimits>,
@@ -88,7 +92,15 @@ pub enum Turned {
 
 impl Foundation {
     pub fn new(settings: Settings, store: Store) -> Foundation {
-        Foundation { settings, store, master_key: None, journal: None, folder: None, shared_limits: None }
+        Foundation {
+            settings,
+            store,
+            master_key: None,
+            journal: None,
+            folder: None,
+            shared_limits: None,
+            tracer: None,
+        }
     }
 }
 
@@ -109,7 +121,7 @@ impl Common {
 impl Gateway {
     /// A gateway whose `default` tenant is empty.
     pub fn new(
-        Foundation { settings, store, master_key, journal, folder, shared_limits }: Foundation,
+        Foundation { settings, store, master_key, journal, folder, shared_limits, tracer }: Foundation,
     ) -> Arc<Gateway> {
         let common = Arc::new(Common {
             osv: settings.osv.as_deref().map(Osv::new),
@@ -123,6 +135,7 @@ impl Gateway {
             store,
             journal,
             folder,
+            tracer,
             shares: Shares::default(),
             first_pins: FirstPins::new(),
             shared_limits,
@@ -154,6 +167,10 @@ impl Gateway {
 
     pub fn journal(&self) -> Option<&Journal> {
         self.common.journal.as_ref()
+    }
+
+    pub fn tracer(&self) -> Option<&Tracer> {
+        self.common.tracer.as_ref()
     }
 
     /// Who holds this key already, if anybody does.
@@ -322,6 +339,9 @@ impl Gateway {
             && let Err(cause) = journal.close().await
         {
             tracing::warn!("some records stay in the journal until the next start: {cause}");
+        }
+        if let Some(tracer) = &self.common.tracer {
+            tracer.flush().await;
         }
     }
 }

@@ -18,6 +18,7 @@ mod search;
 mod server;
 mod sign_in;
 mod stand_in;
+mod telemetry;
 mod tenant;
 
 pub mod mcp;
@@ -39,4 +40,5 @@ pub use pin::{PinRequest, Pins, Review, Sighting, ToolReview, ToolState, readabl
 pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};
 pub use search::{is_search_tool, search_tools};
 pub use server::{Health, Server, ServerStatus, Trouble};
+pub use telemetry::{Outcome, REQUEST_ID, SpanCounts, TRAFFIC_LOG, Tally, TraceSettings, Tracer};
 pub use tenant::{Changes, Draft, State, Tenant};

@@ -20,9 +20,12 @@ pub(crate) fn check<B>(app: &App, request: &Request<B>) -> Result<Option<HeaderV
             })
             || settings.allowed_hosts.iter().any(|allowed| host_matches(allowed, host))
     };
-    // An orchestrator's probes name whatever address it gave the machine.
+    // An orchestrator's probes and Prometheus name whatever address it gave the machine.
+    let path = request.uri().path();
     let is_checked = app.on_loopback
-        || (!settings.allowed_hosts.is_empty() && !request.uri().path().starts_with("/health/"));
+        || (!settings.allowed_hosts.is_empty()
+            && !path.starts_with("/health/")
+            && path != crate::monitor::METRICS);
     if is_checked && !is_ours() {
         let why =
             format!("The host `{host:.100}` is not allowed. Add it to `allowed_hosts`, or set `public_url`");

@@ -15,6 +15,8 @@ mod incoming;
 mod listener;
 mod manage;
 mod mcp;
+mod monitor;
+mod openapi;
 mod pages;
 mod reply;
 mod resource;
@@ -29,6 +31,8 @@ use toolyard_gateway::Gateway;
 use toolyard_runs::Runs;
 
 pub use listener::serve;
+#[doc(hidden)]
+pub use openapi::openapi_gaps;
 pub use pages::Pages;
 #[doc(hidden)]
 pub use router::routes;
@@ -38,20 +42,23 @@ pub struct App {
     admin: Arc<Admin>,
     runs: Arc<Runs>,
     router: router::Router,
+    monitor: Arc<monitor::Monitor>,
     on_loopback: bool,
     no_auth: bool,
 }
 
 impl App {
-    /// With `no_auth`, the tool routes need no key.
+    /// With `no_auth`, the tool routes need no key. `metrics_token` opens `/metrics`, and nothing else.
     pub fn new(
         admin: Arc<Admin>,
         runs: Arc<Runs>,
         pages: Pages,
         on_loopback: bool,
         no_auth: bool,
+        metrics_token: Option<&str>,
     ) -> Arc<App> {
-        Arc::new(App { admin, runs, router: router::Router::new(pages), on_loopback, no_auth })
+        let monitor = Arc::new(monitor::Monitor::new(metrics_token));
+        Arc::new(App { admin, runs, router: router::Router::new(pages), monitor, on_loopback, no_auth })
     }
 
     fn gateway(&self) -> &Gateway {

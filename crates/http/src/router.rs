@@ -7,8 +7,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use percent_encoding::percent_decode_str;
+use tracing::Instrument;
 
 use crate::incoming::{Incoming, Stranger, Visit};
+use crate::monitor::{self, Logged};
 use crate::reply::{Outcome, Rejection, Response};
 use crate::{App, audit, authenticate, guard, health, manage, mcp, rest};
 
@@ -37,11 +39,13 @@ pub(crate) enum Style {
     Runs,
 }
 
-pub(crate) struct Router(matchit::Router<Vec<Route>>);
+pub(crate) struct Router(matchit::Router<(&'static str, Vec<Route>)>);
 
 fn table() -> Table {
     let mut table = Table::default();
     health::register(&mut table);
+    monitor::register(&mut table);
+    crate::openapi::register(&mut table);
     mcp::register(&mut table);
     crate::resource::register(&mut table);
     rest::register(&mut table);
@@ -117,23 +121,29 @@ impl Router {
         table.0.into_iter().for_each(|(path, route)| by_path.entry(path).or_default().push(route));
         let mut router = matchit::Router::new();
         for (path, routes) in by_path {
-            router.insert(path, routes).expect("the routes do not conflict");
+            router.insert(path, (path, routes)).expect("the routes do not conflict");
         }
         Router(router)
     }
 
     pub(crate) fn is_mcp(&self, path: &str) -> bool {
         let is_mcp = |route: &Route| matches!(route.target, Target::Keyed(Style::Protocol, _));
-        self.0.at(path).is_ok_and(|found| found.value.iter().any(is_mcp))
+        self.0.at(path).is_ok_and(|found| found.value.1.iter().any(is_mcp))
+    }
+
+    /// The table's path that a request's path fits.
+    pub(crate) fn pattern(&self, path: &str) -> Option<&'static str> {
+        self.0.at(split_tenant(path).1).ok().map(|found| found.value.0)
     }
 }
 
 impl App {
     pub(crate) fn handle(
         self: &Arc<App>,
-        request: Request<hyper::body::Incoming>,
+        mut request: Request<hyper::body::Incoming>,
         peer: IpAddr,
     ) -> impl Future<Output = Response> + use<> {
+        let (monitor, logged) = (self.monitor.clone(), Logged::begin(self, &mut request, peer));
         let shared_with = guard::check(self, &request);
         let started = match &shared_with {
             Ok(_) => self.dispatch_when_ready(request, peer),
@@ -142,13 +152,14 @@ impl App {
         let shared_with = shared_with.ok().flatten();
         async move {
             let outcome = match started {
-                Ok(handling) => handling.await,
+                Ok(handling) => handling.instrument(Logged::span(logged.as_deref())).await,
                 Err(rejection) => Err(rejection),
             };
             let mut response = outcome.unwrap_or_else(Rejection::into_response);
             if let Some(origin) = shared_with {
                 guard::share(origin, response.headers_mut());
             }
+            monitor.finish(&mut response, logged);
             response
         }
     }
@@ -180,7 +191,7 @@ impl App {
         let found =
             self.router.0.at(path).map_err(|_| Rejection::detail(StatusCode::NOT_FOUND, "Not Found"))?;
         let methods = || {
-            let names: Vec<_> = found.value.iter().map(|route| route.method.as_str()).collect();
+            let names: Vec<_> = found.value.1.iter().map(|route| route.method.as_str()).collect();
             HeaderValue::try_from(names.join(", ")).unwrap_or(HeaderValue::from_static("GET"))
         };
         if head.method == Method::OPTIONS {
@@ -192,7 +203,7 @@ impl App {
                     && route.method == Method::GET
                     && matches!(route.target, Target::Public(_)))
         };
-        let route = found.value.iter().find(answers).ok_or_else(|| {
+        let route = found.value.1.iter().find(answers).ok_or_else(|| {
             Rejection::detail(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed")
                 .with_header(header::ALLOW, methods())
         })?;
@@ -206,6 +217,11 @@ impl App {
             }
             Target::Keyed(style, handler) => (*style, handler),
         };
+        if head.uri.path() == monitor::METRICS
+            && let Some(metrics) = monitor::for_scraper(self, &head.headers)
+        {
+            return Ok(Box::pin(std::future::ready(Ok(metrics))));
+        }
         let wanted =
             authenticate::Wanted { method: &head.method, path, whole_path: head.uri.path(), tenant, style };
         let access = authenticate::admit(self, std::mem::take(&mut head.headers), peer, wanted)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use toolyard_admin::{Admin, Sources};
 use toolyard_config::{Config, Settings, WhenFull};
-use toolyard_gateway::{Foundation, Gateway, SharedLimits};
+use toolyard_gateway::{Foundation, Gateway, SharedLimits, TraceSettings, Tracer};
 use toolyard_policy::KeyHash;
 use toolyard_store::{ErrorKind, Journal, JournalOptions, LiteLlmDatabase, Location, Store};
 use toolyard_wire::Secret;
@@ -93,6 +93,7 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
     foundation.master_key = Some(KeyHash::of(master_key.expose()));
     foundation.journal = Some(journal);
     foundation.shared_limits = shared_limits;
+    foundation.tracer = tracer();
     foundation.folder = Some(folder.path().to_owned());
     let admin = Admin::start(Gateway::new(foundation), sources, config).await?;
     Ok(Booted { admin, folder, new_master_key: is_new.then_some(master_key) })
@@ -158,6 +159,12 @@ async fn refuse_litellms_own(location: &Location) -> anyhow::Result<()> {
         ensure!(LiteLlmDatabase::connect(url).await?.tables().is_empty(), UNIMPORTED);
     }
     Ok(())
+}
+
+/// These variables are often set for a whole machine or cluster, so one that is not for us stops only the traces.
+fn tracer() -> Option<Tracer> {
+    let settings = TraceSettings::from_variables(&|name| std::env::var(name).ok()).transpose()?;
+    settings.and_then(Tracer::start).inspect_err(|cause| tracing::error!("traces are off: {cause}")).ok()
 }
 
 fn journal_options(settings: &Settings) -> JournalOptions {

@@ -1,6 +1,5 @@
 //! `toolyard check`: a configuration as it is understood, and what is wrong with it.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use toolyard_policy::TenantId;
 
 use crate::boot::{ConfigOption, boot_in_memory};
 use crate::output::{cell, items};
+use crate::{output, progress};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -35,7 +35,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let sources = options.config.sources();
     anyhow::ensure!(!sources.files.is_empty(), "there is no toolyard.yaml here; name a file with --config");
     let report = match sources.load() {
-        Ok(config) => Report::of(config, options.connect).await?,
+        Ok(config) => progress::during("Starting the servers", Report::of(config, options.connect)).await?,
         Err(fault) => Report { servers: Vec::new(), diagnostics: vec![fault] },
     };
     let text = if options.json {
@@ -46,7 +46,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     } else {
         report.for_people()
     };
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    let _ = text.lines().try_for_each(output::text);
     Ok(if report.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

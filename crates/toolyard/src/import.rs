@@ -11,6 +11,7 @@ use toolyard_wire::Secret;
 use crate::boot::{self, ConfigOption};
 use crate::data_folder::DataFolderOption;
 use crate::output::{self, one_line};
+use crate::progress;
 
 /// For people, of the things that one sentence is said about.
 const MOST_NAMED: usize = 10;
@@ -60,7 +61,9 @@ pub(crate) async fn run(Command::Litellm(options): Command) -> anyhow::Result<Ex
     let secrets = [variable("LITELLM_SALT_KEY"), variable("LITELLM_MASTER_KEY")];
     let secrets =
         secrets.into_iter().chain([settings.secret_key.clone(), settings.master_key.clone()]).flatten();
-    let source = Source::read(&url, &secrets.collect::<Vec<_>>()).await?;
+    let source =
+        progress::during("Reading LiteLLM's tables", Source::read(&url, &secrets.collect::<Vec<_>>()))
+            .await?;
     // A store is only made once there is something to write in it.
     let mut store = None;
     if Store::exists(&location).await? {
@@ -75,7 +78,7 @@ pub(crate) async fn run(Command::Litellm(options): Command) -> anyhow::Result<Ex
             Some(store) => store,
             None => boot::open_store(location, settings, &folder).await?,
         };
-        import.write(&store).await?;
+        progress::during("Writing", import.write(&store)).await?;
         if is_in_place {
             store.mark_litellm_imported().await?;
         }

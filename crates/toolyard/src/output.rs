@@ -5,15 +5,52 @@ use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 /// The reader has had enough, as `head` soon has. That is no failure.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
 pub(crate) struct Closed;
 
+/// The command has printed its answer, and that is no.
+#[derive(Debug, thiserror::Error)]
+#[error("no")]
+pub(crate) struct No;
+
+/// Terminals' codes for bold, green, yellow and red, with the states and labels that get each.
+const BOLD: &str = "1";
+const COLOURS: [(&str, &[&str]); 3] = [
+    ("32", &["connected", "active", "success", "imported", "pass", "allowed"]),
+    ("33", &["connecting", "reconnecting", "suspended", "denied", "skipped", "wait", "unknown", "warning"]),
+    ("31", &["failed", "parked", "failure", "blocked", "expired", "fail", "refused", "error", "problem"]),
+];
+
+pub(crate) fn has_colour(is_terminal: bool) -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    is_terminal && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+}
+
+fn painted(text: &str, code: Option<&str>, is_terminal: bool) -> String {
+    match code.filter(|_| has_colour(is_terminal)) {
+        Some(code) => format!("\x1b[{code}m{text}\x1b[0m"),
+        None => text.to_owned(),
+    }
+}
+
+fn colour_of(word: &str) -> Option<&'static str> {
+    COLOURS.iter().find(|(_, words)| words.contains(&word)).map(|(code, _)| *code)
+}
+
+/// Harmless text, with a label such as `error:` at its start in colour.
+fn labelled(text: &str, is_terminal: bool) -> String {
+    let text = harmless(text);
+    let (label, rest) = text.split_at(text.find(':').unwrap_or(0));
+    painted(label, colour_of(label.trim_start()), is_terminal) + rest
+}
+
 /// Prints a line, or several, for people.
 pub(crate) fn text(text: &str) -> anyhow::Result<()> {
-    write(&harmless(text))
+    write(&labelled(text, std::io::stdout().is_terminal()))
 }
 
 /// As [`text`], without ending the line.
@@ -23,7 +60,7 @@ pub(crate) fn piece(text: &str) -> anyhow::Result<()> {
 
 /// As [`text`], on standard error.
 pub(crate) fn note(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", harmless(text));
+    let _ = writeln!(std::io::stderr(), "{}", labelled(text, std::io::stderr().is_terminal()));
 }
 
 /// Prints JSON on one line. A pipe gets every token as it is, and a terminal the same value with escapes.
@@ -91,15 +128,37 @@ pub(crate) fn table<const N: usize>(
         |row: [String; N]| row.map(|cell| if cell.is_empty() { "-".into() } else { one_line(&cell) });
     let rows: Vec<_> = [head.map(str::to_owned)].into_iter().chain(rows).map(cleaned).collect();
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| aligned(row, widths))
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    heading(head, widths)?;
+    rows[1..].iter().try_for_each(|row| aligned(head, row, widths))
+}
+
+pub(crate) fn heading<const N: usize>(head: [&str; N], widths: [usize; N]) -> anyhow::Result<()> {
+    columns(head.map(|name| (name, Some(BOLD))), widths)
 }
 
 /// One row of a table. A cell that is wider than its column pushes the rest along.
-pub(crate) fn aligned<const N: usize>(row: &[String; N], widths: [usize; N]) -> anyhow::Result<()> {
+pub(crate) fn aligned<const N: usize>(
+    head: [&str; N],
+    row: &[String; N],
+    widths: [usize; N],
+) -> anyhow::Result<()> {
+    let cell = |column: usize| {
+        let is_state = matches!(head[column], "STATE" | "STATUS" | "OUTCOME");
+        (row[column].as_str(), colour_of(&row[column]).filter(|_| is_state))
+    };
+    columns(std::array::from_fn(cell), widths)
+}
+
+fn columns<const N: usize>(cells: [(&str, Option<&str>); N], widths: [usize; N]) -> anyhow::Result<()> {
     const WIDEST: usize = 200;
-    let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(WIDEST)));
-    text(cells.collect::<String>().trim_end())
+    let (mut line, is_terminal) = (String::new(), std::io::stdout().is_terminal());
+    for ((cell, colour), width) in cells.into_iter().zip(widths) {
+        let cell = harmless(cell);
+        line += &painted(&cell, colour, is_terminal);
+        line += &" ".repeat(width.min(WIDEST).saturating_sub(cell.width()) + 2);
+    }
+    write(line.trim_end())
 }
 
 /// An object's members that are set, one a line.

@@ -11,7 +11,17 @@ use crate::{boot, output};
 
 const SHORTEST: usize = 16;
 
-pub(crate) async fn run(options: boot::Options) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    gateway: boot::Options,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) async fn run(Options { gateway: options, json }: Options) -> anyhow::Result<ExitCode> {
     let secret = new_secret()?;
     let (settings, folder) = (options.config.sources().load()?.settings, options.folder.find()?);
     let location = options.location(&settings, &folder);
@@ -20,6 +30,9 @@ pub(crate) async fn run(options: boot::Options) -> anyhow::Result<ExitCode> {
         "there is no toolyard database there; give the --config, --data-dir or --database-url that the gateway has"
     );
     boot::open_store(location, &settings, &folder).await?.rotate(&secret).await?;
+    if json {
+        return output::json(&serde_json::json!({"rotated": true})).map(|()| ExitCode::SUCCESS);
+    }
     output::text(
         "The database is now encrypted under the new secret. Running gateways carry on.\n\
          Set TOOLYARD_SECRET_KEY to it before the next start.",

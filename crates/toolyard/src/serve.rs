@@ -45,6 +45,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let metrics_token = metrics_token()?;
     let mut signals = Signals::catch()?;
     let mut address = options.address().await?;
     let on_loopback = address.ip().is_loopback();
@@ -83,7 +84,14 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
             Box::pin(console.clone().serve(request, address, internal))
         }),
     };
-    let app = App::new(booted.admin.clone(), runs.clone(), pages, on_loopback, options.no_auth);
+    let app = App::new(
+        booted.admin.clone(),
+        runs.clone(),
+        pages,
+        on_loopback,
+        options.no_auth,
+        metrics_token.as_deref(),
+    );
     let serving = tokio::spawn(toolyard_http::serve(listener, app, stop.clone()));
     welcome::print(&booted, &url, options.no_auth)?;
     booted.folder.announce(&url)?;
@@ -116,6 +124,16 @@ impl Options {
             .and_then(|found| found.min_by_key(SocketAddr::is_ipv6))
             .with_context(|| format!("`{host}` is no address to listen on"))
     }
+}
+
+fn metrics_token() -> anyhow::Result<Option<String>> {
+    const SHORTEST: usize = 16;
+    let token = std::env::var("TOOLYARD_METRICS_TOKEN").unwrap_or_default().trim().to_owned();
+    ensure!(
+        token.is_empty() || token.len() >= SHORTEST,
+        "TOOLYARD_METRICS_TOKEN is short enough to guess; use {SHORTEST} characters or more"
+    );
+    Ok(Some(token).filter(|token| !token.is_empty()))
 }
 
 /// Bound before anything is started, so that a port in use is reported first.

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use toolyard_admin::ClientApp;
+
 use crate::boot::Booted;
 use crate::data_folder::{CLIENT_KEY, MASTER_KEY};
 
@@ -24,13 +26,18 @@ pub(crate) fn print(booted: &Booted, url: &str, no_auth: bool) -> anyhow::Result
         text += &format!("\nAnybody on this machine can use the tools at {url}/mcp without a key.\n");
     } else if let Some(key) = booted.folder.key(CLIENT_KEY)?.filter(|_| keys_are_generated) {
         let key = key.expose();
+        let command = ClientApp::ClaudeCode.snippet(&format!("{url}/mcp"), Some(key)).text;
+        let others: Vec<_> = ClientApp::ALL[1..].iter().map(|client| client.id()).collect();
+        let others = others.join(", ");
         text += &format!(
             r#"
-Give your MCP client this entry. Its key can only call tools:
+Connect Claude Code, with a key that can only call tools:
 
-  {{"mcpServers": {{"toolyard": {{"type": "http", "url": "{url}/mcp", "headers": {{"Authorization": "Bearer {key}"}}}}}}}}
+  {command}
 
-Or list the tools from another terminal:
+`toolyard connect CLIENT` prints the same for: {others}.
+
+List the tools from another terminal:
 
   curl {url}/mcp -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{{"jsonrpc":"2.0","id":1,"method":"tools/list"}}'
 

@@ -22,7 +22,7 @@ pub struct Request<'a> {
     pub log_level: Option<LogLevel>,
     /// Asks for progress. The token is the request's id; one in `params` is never sent.
     pub progress: bool,
-    /// `Mcp-Param-*` headers, sent to modern HTTP servers only.
+    /// Further headers for an HTTP server. `Mcp-Param-*` go to modern ones only.
     pub headers: &'a [(HeaderName, HeaderValue)],
     pub listener: Option<Arc<dyn Listener>>,
     /// Stands in for the server's `timeout`.

@@ -137,6 +137,13 @@ impl Parts {
         }
     }
 
+    /// The folder of `prometheus` and `promtool`.
+    pub(crate) fn prometheus(&self) -> Result<PathBuf> {
+        let has_both =
+            |folder: &PathBuf| ["prometheus", "promtool"].iter().all(|name| folder.join(name).is_file());
+        search_path().into_iter().find(has_both).context("the tests need `prometheus` and `promtool` on PATH")
+    }
+
     fn conda(&self, name: &str, package: &str, need: &str) -> Result<PathBuf> {
         let folder = self.install(name, package, |folder| {
             let create =

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use serde_json::Value as Json;
 use url::Url;
 
-use super::Reader;
 use super::section::same_word;
+use super::{Reader, Reading};
 use crate::syntax::{Entry, Node, Value};
 use crate::variables::Variables;
 use crate::{Diagnostic, parse_duration, units};
@@ -113,6 +113,7 @@ impl<'a> Field<'a> {
 
     /// A scalar before its variables are filled in.
     pub(crate) fn written(&self) -> Option<&'a str> {
+        self.note(|| Reading::Text);
         match self.node.scalar() {
             Some(text) if text.contains('\u{fffd}') && self.reader.source.path.is_some() => {
                 self.fail("holds bytes that are not UTF-8", "save the file as UTF-8")
@@ -132,16 +133,19 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn flag(&self) -> Option<bool> {
+        self.note(|| Reading::Flag);
         truth(&self.text()?).or_else(|| self.fail("is neither true nor false", "write `true` or `false`"))
     }
 
     /// A switch, where the setting may also be something longer.
     pub(crate) fn as_switch(&self) -> Option<bool> {
+        self.note(|| Reading::Switch);
         self.node.scalar()?;
         truth(&self.text()?)
     }
 
     pub(crate) fn count<T: TryFrom<u64>>(&self) -> Option<T> {
+        self.note(|| Reading::Count);
         units::whole_number(&self.text()?)
             .and_then(|count| T::try_from(count).ok())
             .or_else(|| self.fail("is not a whole number in range", "write digits alone, such as `100`"))
@@ -155,11 +159,13 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn amount(&self) -> Option<f64> {
+        self.note(|| Reading::Amount);
         units::number(&self.text()?)
             .or_else(|| self.fail("is not a number of 0 or more", "write it with a point, such as `0.25`"))
     }
 
     pub(crate) fn duration(&self) -> Option<Duration> {
+        self.note(|| Reading::Duration);
         parse_duration(&self.text()?).ok().or_else(|| {
             self.fail(
                 "is not a duration",
@@ -182,6 +188,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn size<T: TryFrom<u64>>(&self) -> Option<T> {
+        self.note(|| Reading::Size);
         units::parse_size(&self.text()?)
             .filter(|&bytes| bytes > 0)
             .and_then(|bytes| T::try_from(bytes).ok())
@@ -189,6 +196,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        self.note(|| Reading::Choice(choices.iter().map(|(name, _)| (*name).to_owned()).collect()));
         let text = self.text()?;
         choices.iter().find(|(name, _)| same_word(name, text.trim())).map(|&(_, value)| value).or_else(|| {
             let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -231,6 +239,7 @@ impl<'a> Field<'a> {
 
     /// The items of a list. A single value counts as a list of one.
     pub(crate) fn items(&self) -> Vec<Field<'a>> {
+        self.note(|| Reading::Items);
         let item = |(index, node): (usize, &'a Node)| Field {
             reader: self.reader,
             node,
@@ -290,11 +299,13 @@ impl<'a> Field<'a> {
 
     /// The members of a map whose keys the user chooses. A fault in a key is noted as its turn comes.
     pub(crate) fn members(&self) -> impl Iterator<Item = (&'a str, Field<'a>)> + use<'a, '_> {
+        self.note(|| Reading::Members);
         self.map_entries().iter().map(|entry| (&*entry.key, self.enter(entry)))
     }
 
     /// As `members`, with the mark from which notes belong to that member alone.
     pub(crate) fn marked_members(&self) -> impl Iterator<Item = (usize, &'a str, Field<'a>)> + use<'a, '_> {
+        self.note(|| Reading::Members);
         self.node.entries().iter().map(|entry| (self.reader.notes.mark(), &*entry.key, self.enter(entry)))
     }
 
@@ -312,12 +323,14 @@ impl<'a> Field<'a> {
 
     /// One member of a map whose other members are no business of ours.
     pub(crate) fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.note(|| Reading::keys(&[key]));
         let entry = self.node.entries().iter().find(|entry| &*entry.key == key)?;
         Some(self.enter(entry)).filter(|field| !field.is_null())
     }
 
     /// Free-form data, with each scalar's text from `text`.
     pub(crate) fn json(&self, text: &dyn Fn(&Field<'a>) -> Option<String>) -> Json {
+        self.note(|| Reading::Anything);
         match &self.node.value {
             Value::Null => Json::Null,
             Value::List(_) => self.items().iter().map(|item| item.json(text)).collect(),

@@ -6,12 +6,14 @@
 mod expand;
 mod field;
 mod section;
+mod survey;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 pub(crate) use field::{Field, truth};
 pub(crate) use section::{Section, Unknown, same_word};
+pub(crate) use survey::Reading;
 use toolyard_wire::Secret;
 
 use crate::Diagnostic;
@@ -39,6 +41,8 @@ pub(crate) struct Notes {
     /// The values of the variables that were used.
     pub(crate) secrets: RefCell<Vec<Secret>>,
     pub(crate) private_paths: RefCell<Vec<PathBuf>>,
+    /// How each path was read. Only kept while the schema is made.
+    pub(crate) survey: Option<RefCell<Vec<(String, Reading)>>>,
 }
 
 impl Notes {

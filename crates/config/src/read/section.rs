@@ -1,6 +1,6 @@
 //! A map whose keys are ours. Asking for a key is what makes it known, so there is no list to keep in step.
 
-use super::Field;
+use super::{Field, Reading};
 use crate::syntax::Entry;
 
 /// Finding the nearest known key is costly.
@@ -97,6 +97,7 @@ impl<'a> Section<'a> {
 
     /// Every one of these keys that is present, for settings that add up.
     pub(crate) fn all(&mut self, keys: &[&'static str]) -> Vec<Field<'a>> {
+        self.field.note(|| Reading::keys(keys));
         self.known.extend_from_slice(keys);
         let mut found = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
@@ -130,6 +131,7 @@ impl<'a> Section<'a> {
 
     /// Keys that are read elsewhere, or that mean nothing to a gateway.
     pub(crate) fn skip(&mut self, keys: &[&'static str]) {
+        self.field.note(|| Reading::keys(keys));
         self.known.extend_from_slice(keys);
         for (entry, taken) in self.entries.iter().zip(&mut self.taken) {
             *taken |= keys.iter().any(|key| same_word(key, &entry.key));
@@ -137,6 +139,9 @@ impl<'a> Section<'a> {
     }
 
     pub(crate) fn finish(self, unknown: Unknown) {
+        if unknown != Unknown::Foreign {
+            self.field.note(|| Reading::Closed);
+        }
         if self.taken.iter().filter(|taken| !**taken).count() > MAX_UNKNOWN_KEYS {
             if unknown != Unknown::Foreign {
                 self.field

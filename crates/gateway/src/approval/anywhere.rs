@@ -17,6 +17,11 @@ pub(crate) enum DeskErrand {
 }
 
 impl Tenant {
+    /// How many calls wait in this process.
+    pub fn approvals_waiting(&self) -> usize {
+        self.desk.waiting().len()
+    }
+
     /// The calls that wait, in every replica that answers, as the API shows them. The oldest come first.
     pub async fn pending_approvals(&self) -> Vec<Json> {
         let errand = Errand::Desk(self.id().clone(), DeskErrand::List);

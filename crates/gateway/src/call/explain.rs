@@ -249,8 +249,12 @@ impl Explanation {
             (state, Some(error)) if state != State::Idle => {
                 // A call may bring the next attempt forward.
                 self.certain = false;
-                let detail = format!("Server `{server}` is {}: {error}", state.name());
-                let remedy = error.remedy().unwrap_or("See the server's status and its log");
+                let told = error.to_string();
+                let (cause, remedy) = match (error.remedy(), told.rsplit_once("; ")) {
+                    (None, Some(parts)) => parts,
+                    (remedy, _) => (&*told, remedy.unwrap_or("See the server's status and its log")),
+                };
+                let detail = format!("Server `{server}` is down ({}): {cause}", state.name());
                 return Err(self.fail("server", "server", detail, remedy));
             }
             (state, _) => {

@@ -38,6 +38,7 @@ use self::limits::{Charge, Demand, Slot};
 use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
 use crate::search::{self, Finder};
+use crate::telemetry::Observation;
 use crate::{Access, Run, View, approval};
 
 /// A call that has been counted and recorded, and has not ended.
@@ -61,10 +62,12 @@ pub fn call(access: &Arc<Access>, call: Call) -> impl Future<Output = Result<Rep
 }
 
 async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
+    let mut observation = Observation::begin(access, &mut call);
     let found = match Finder::called(access, &call) {
         Some(finder) => match Box::pin(finder.run(access, &mut call)).await {
             Ok(search::Step::Answered(reply)) => {
                 Entry::new(access, &mut call).note_search();
+                observation.finish(Ok(&reply));
                 return Ok(*reply);
             }
             Ok(search::Step::Send(target)) => Some(Ok(target)),
@@ -74,7 +77,8 @@ async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallEr
     };
     let mut underway = call.continuation.as_mut().and_then(|earlier| earlier.underway.take());
     let entry = Entry::new(access, &mut call);
-    let mut outcome = run(access, call, found, &entry, &mut underway).await;
+    let mut outcome = run(access, call, found, &entry, &mut underway, &mut observation).await;
+    observation.finish(outcome.as_ref());
     match (&mut outcome, underway) {
         (Ok(reply), underway) if reply.needs_input() => reply.underway = underway,
         (outcome, Some(underway)) => entry.finish(underway, outcome),
@@ -90,6 +94,7 @@ async fn run(
     found: Option<Result<Target, CallError>>,
     entry: &Entry<'_>,
     underway: &mut Option<Underway>,
+    observation: &mut Observation<'_>,
 ) -> Result<Reply, CallError> {
     let target = match call.kind {
         _ if let Some(found) = found => found?,
@@ -100,6 +105,7 @@ async fn run(
         CallKind::Resource => Box::pin(resolve_uri(access, &call.name)).await?,
         CallKind::TemplateCompletion => Box::pin(resolve_template(access, &call.name)).await?,
     };
+    observation.aim(&target, &call.name);
     let fail = |failure| CallError::at(&target, failure);
     let decided_on = access.tenant.version();
     let mut headers = call.prepare(access, &target).map_err(fail)?;

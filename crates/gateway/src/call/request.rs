@@ -11,6 +11,7 @@ use super::{Continuation, Failure};
 use crate::Access;
 use crate::catalog::Target;
 use crate::mcp::Relay;
+use crate::telemetry::Parent;
 
 /// Keys in `_meta` that only the gateway may set.
 const OUR_META_PREFIX: &str = "dev.toolyard/";
@@ -30,6 +31,7 @@ pub struct Call {
     pub(crate) continuation: Option<Box<Continuation>>,
     /// The client had to mirror marked arguments in headers, so those are checked.
     pub(crate) mirrored_by_client: bool,
+    pub(crate) trace: Option<Box<Parent>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl Call {
             relay,
             continuation,
             mirrored_by_client: false,
+            trace: None,
         }
     }
 

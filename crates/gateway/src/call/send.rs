@@ -103,6 +103,10 @@ impl Hop<'_> {
         if let Some(wanted) = &self.target.server.config().assertion {
             assertion::attach(wanted, self.access, &self.target.server, call.kind, &mut params);
         }
+        let sending = call.trace.as_ref().map(|parent| {
+            let revision = self.lane.connection.info().map(|info| info.revision);
+            Box::new(parent.send(call.kind, self.target, revision, &mut params, headers))
+        });
         let client = &self.access.client;
         let mut request = Request::new(call.kind.method(), params);
         request.client = self.access.client_id();
@@ -113,10 +117,14 @@ impl Hop<'_> {
             .without(ClientCapabilities::ROOTS_LIST_CHANGED);
         request.log_level = client.log_level;
         request.progress = call.progress;
-        request.headers = headers;
         request.timeout = self.target.curation().and_then(|tool| tool.timeout);
+        request.headers = sending.as_ref().map_or(headers, |sending| &sending.headers);
         request.listener = call.relay.clone().map(|relay| relay as Arc<dyn Listener>);
-        let result = self.lane.connection.request(request).await.map_err(Fault::Upstream)?;
+        let outcome = self.lane.connection.request(request).await;
+        if let Some(sending) = sending {
+            sending.finish(&outcome);
+        }
+        let result = outcome.map_err(Fault::Upstream)?;
         result
             .as_object()
             .ok_or_else(|| Fault::Nonsense(format!("its result is {}, not an object", result.kind())))

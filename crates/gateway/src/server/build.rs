@@ -43,6 +43,7 @@ impl Server {
             pool,
             offers: Mutex::default(),
             sampling: Default::default(),
+            tally: previous.map(|previous| previous.tally.clone()).unwrap_or_default(),
         };
         match previous {
             Some(previous) if previous.is_same_as(&server) => previous.clone(),

@@ -31,6 +31,7 @@ use self::pool::Want;
 use crate::catalog::{Namer, Offers, Utility};
 use crate::pin::Pinning;
 use crate::stand_in::{SamplingMeter, StandIn};
+use crate::telemetry::Tally;
 use crate::{Access, View};
 
 /// Distinct listings kept in their offered form. More than one is only needed where they vary by caller.
@@ -50,6 +51,8 @@ pub struct Server {
     pub(crate) origin: Option<String>,
     pub(crate) cost_info: Option<Json>,
     pub(crate) sampling: SamplingMeter,
+    /// Outlasts edits of the server.
+    pub(crate) tally: Arc<Tally>,
 }
 
 /// One of a server's lists as one caller's connection gave it.
@@ -82,6 +85,10 @@ impl Server {
     /// The alias, or else the name.
     pub fn handle(&self) -> &str {
         &self.handle
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     /// Restarts every connection, and forgets past failures.

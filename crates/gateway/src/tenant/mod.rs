@@ -28,6 +28,7 @@ use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
 use crate::run::Runs;
 use crate::server::Pool;
+use crate::telemetry::Tally;
 
 /// Longer than a process takes to be stopped.
 const LAST_PROCESS: Duration = Duration::from_secs(15);
@@ -56,6 +57,7 @@ pub struct Tenant {
     pub(crate) links: Links,
     pub(crate) mints: Mints,
     pub(crate) meters: Meters,
+    pub(crate) tally: Tally,
     pub(crate) checks: Checks,
     pub(crate) runs: Runs,
     pub(crate) models: toolyard_model::Clients,
@@ -93,6 +95,7 @@ impl Tenant {
             links: Links::default(),
             mints: Mints::default(),
             meters: Meters::default(),
+            tally: Tally::default(),
             checks: Checks::new(),
             runs: Runs::default(),
             models: Default::default(),
@@ -161,6 +164,11 @@ impl Tenant {
         let model = self.state().models().find(name);
         let model = model.map_err(|why| format!("The tenant's model cannot be used: {why}"))?;
         self.models.get(model).map_err(|error| error.to_string())
+    }
+
+    /// The calls that led to no server.
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     pub fn calls_in_flight(&self) -> usize {

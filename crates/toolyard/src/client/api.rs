@@ -16,7 +16,7 @@ use toolyard_upstream::{HttpClient, HttpConfig, NetError, Verify};
 use toolyard_wire::{Json, Object, Revision, Secret, routing, sse};
 
 use crate::data_folder::{DataFolder, DataFolderOption, MASTER_KEY};
-use crate::output;
+use crate::{output, progress};
 
 const LARGEST_REPLY: usize = 256 << 20;
 
@@ -61,6 +61,11 @@ pub(super) struct Api {
 #[error("{0}")]
 pub(super) struct Unavailable(String);
 
+/// The key is not accepted, or may not do this.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Forbidden(String);
+
 impl Api {
     pub(super) fn find(target: Target) -> anyhow::Result<Api> {
         let given = |option: Option<String>| {
@@ -69,11 +74,11 @@ impl Api {
         let folder = target.folder.find();
         let own_url = folder.as_ref().ok().and_then(DataFolder::address).map(|address| address.url);
         let Some(url) = given(target.url).or(own_url.clone()) else {
-            bail!(
+            bail!(Unavailable(format!(
                 "no gateway is running on the data folder {}; start one with `toolyard serve`, or name one with \
                  --data-dir, or with --url and --key",
                 folder?.path().display()
-            );
+            )));
         };
         // The same variable may hold the address that `toolyard stdio` and MCP clients are given.
         let url = url.trim_end_matches('/');
@@ -201,6 +206,7 @@ impl Api {
                 body.map_err(|cause| Unavailable(format!("the gateway's reply broke off: {cause}{doubt}")))?;
             anyhow::Ok((head, body.to_bytes()))
         };
+        let whole = progress::during("Waiting for the gateway", whole);
         let (head, body) = tokio::time::timeout(max_time, whole).await.map_err(|_| {
             Unavailable(format!("the gateway did not answer within {max_time:?} (--max-time){doubt}"))
         })??;
@@ -224,7 +230,8 @@ impl Api {
                 Unavailable(reason.unwrap_or_else(|| format!("the gateway answered {status}; try again")))
                     .into()
             }
-            (401, Some(reason)) => anyhow!("{reason}\nhint: {}", self.key_remedy),
+            (401, Some(reason)) => Forbidden(format!("{reason}\nhint: {}", self.key_remedy)).into(),
+            (403, Some(reason)) => Forbidden(reason).into(),
             (_, Some(reason)) if reason != "Not Found" => anyhow!(reason),
             _ => anyhow!("{} answered {status}; check that --url is a toolyard of this version", self.base),
         }

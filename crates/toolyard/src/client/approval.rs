@@ -23,6 +23,7 @@ enum Action {
     /// Let a call run
     #[command(alias = "allow")]
     Approve {
+        /// As `toolyard approval` lists it
         id: String,
         /// And that tool's later calls in the same run or session
         #[arg(long, conflicts_with = "always")]
@@ -32,11 +33,17 @@ enum Action {
         always: bool,
     },
     /// Refuse a call
-    Deny { id: String },
+    Deny {
+        /// As the list shows it
+        id: String,
+    },
     /// List what --always has allowed
     Allowed,
     /// Take back an --always, by its id in `approval allowed`
-    Revoke { id: String },
+    Revoke {
+        /// As the list shows it
+        id: String,
+    },
 }
 
 pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {

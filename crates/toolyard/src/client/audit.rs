@@ -209,7 +209,7 @@ impl Log<'_> {
 impl Format {
     fn print_head(self) -> anyhow::Result<()> {
         match self {
-            Format::Table => output::aligned(&TABLE_HEAD.map(str::to_owned), TABLE_WIDTHS),
+            Format::Table => output::heading(TABLE_HEAD, TABLE_WIDTHS),
             Format::Csv => output::text(&CSV_COLUMNS.join(",")),
             Format::Jsonl => Ok(()),
         }
@@ -218,7 +218,7 @@ impl Format {
     fn print(self, record: &Json) -> anyhow::Result<()> {
         let members = || record.as_object().unwrap_or_default();
         match self {
-            Format::Table => output::aligned(&table_row(&members()), TABLE_WIDTHS),
+            Format::Table => output::aligned(TABLE_HEAD, &table_row(&members()), TABLE_WIDTHS),
             Format::Csv => output::text(&csv_row(&members())),
             Format::Jsonl => output::json(record),
         }

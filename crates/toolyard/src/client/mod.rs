@@ -4,6 +4,7 @@ mod account;
 mod api;
 mod approval;
 mod audit;
+mod explain;
 mod input;
 mod key;
 mod pin;
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Tools(With<tools::List>),
     /// Call a tool
     Call(With<tools::Call>),
+    /// Say whether a key can call a tool now, and why
+    Explain(With<explain::Options>),
     /// Have the gateway's agent do something, and watch it
     Run(With<run::Options>),
     /// Show, follow or export the audit log
@@ -51,12 +54,22 @@ pub(crate) struct With<T: clap::Args> {
     target: Target,
 }
 
+/// Lets a script tell what is worth another try, or another key, from any other failure.
+pub(crate) fn exit_code(error: &anyhow::Error) -> ExitCode {
+    match error {
+        _ if error.is::<api::Unavailable>() => ExitCode::from(3),
+        _ if error.is::<api::Forbidden>() => ExitCode::from(4),
+        _ => ExitCode::FAILURE,
+    }
+}
+
 pub(crate) async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Status(target) => status::show(&Api::find(target)?).await,
         Command::Reload(With { options, target }) => status::reload(&Api::find(target)?, options).await,
         Command::Tools(With { options, target }) => tools::list(&Api::find(target)?, options).await,
         Command::Call(With { options, target }) => tools::call(&Api::find(target)?, options).await,
+        Command::Explain(With { options, target }) => explain::run(&Api::find(target)?, options).await,
         Command::Run(With { options, target }) => run::run(&Api::find(target)?, options).await,
         Command::Audit(With { options, target }) => audit::run(&Api::find(target)?, options).await,
         Command::Approval(With { options, target }) => approval::run(&Api::find(target)?, options).await,

@@ -21,14 +21,20 @@ enum Action {
     /// List the servers
     List,
     /// Show a server's settings, with secrets masked
-    Show { name: String },
+    Show {
+        /// The server's name, alias or id
+        name: String,
+    },
     /// Register a server, by its URL or by a command after --
     Add(Definition),
     /// Change the settings that are given, and keep the rest
     Update(Definition),
     /// Remove a server that was registered here
     #[command(alias = "delete")]
-    Remove { name: String },
+    Remove {
+        /// The server's name, alias or id
+        name: String,
+    },
     /// Register the servers of a client's `mcpServers` file
     Import {
         /// A JSON file, or - for standard input
@@ -37,13 +43,22 @@ enum Action {
     /// Check that a server answers; with a URL, command or other settings, try those without saving them
     Test(Definition),
     /// Restart a server's connections; its calls in flight fail
-    Reconnect { name: String },
+    Reconnect {
+        /// The server's name, alias or id
+        name: String,
+    },
     /// Show how a server's tools differ from their pins
-    Diff { name: String },
+    Diff {
+        /// The server's name, alias or id
+        name: String,
+    },
     /// Accept a server's tools as they are; later changes are withheld until you accept them too
     Pin(pin::Options),
     /// Forget a server's pins, and offer whatever it lists
-    Unpin { name: String },
+    Unpin {
+        /// The server's name, alias or id
+        name: String,
+    },
     /// Connect your own account: sign in by OAuth, or store an API key or variables
     Login(account::Login),
     /// Disconnect an account
@@ -62,7 +77,7 @@ struct Definition {
     /// The command that runs a stdio server, and its arguments
     #[arg(last = true, conflicts_with = "address")]
     command: Vec<String>,
-    /// [default: http for a URL, stdio for a command]
+    /// How the server is reached [default: http for a URL, stdio for a command]
     #[arg(long, value_parser = ["http", "sse", "stdio"])]
     transport: Option<String>,
     /// A header to send; may be repeated. An empty value removes it

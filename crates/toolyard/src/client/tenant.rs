@@ -21,27 +21,39 @@ enum Action {
     List,
     /// Make a tenant, and print its admin's key: it cannot be shown again
     Create {
+        /// The tenant's name
         name: String,
         /// A quota, such as processes=8; may be repeated
         #[arg(long, value_name = "NAME=N", value_parser = input::field)]
         quota: Vec<(String, Value)>,
     },
     /// Show a tenant's state, quotas and use
-    Show { name: String },
+    Show {
+        /// The tenant's name
+        name: String,
+    },
     /// Change a tenant's quotas
     Update {
+        /// The tenant's name
         name: String,
         /// A quota, such as processes=8, or processes=null for the default; may be repeated
         #[arg(long, required = true, value_name = "NAME=N", value_parser = input::field)]
         quota: Vec<(String, Value)>,
     },
     /// End a tenant's sessions and processes, and refuse its keys; its data stays
-    Suspend { name: String },
+    Suspend {
+        /// The tenant's name
+        name: String,
+    },
     /// Serve a suspended tenant again
-    Resume { name: String },
+    Resume {
+        /// The tenant's name
+        name: String,
+    },
     /// Remove a tenant with its servers, keys and records
     #[command(alias = "remove")]
     Delete {
+        /// The tenant's name
         name: String,
         /// Do not ask first
         #[arg(long, short)]

@@ -24,7 +24,7 @@ pub(crate) async fn as_json(launch: &Launch, args: &[&str]) -> Value {
 /// All that a command wrote which must fail.
 pub(crate) async fn refused(launch: &Launch, args: &[&str]) -> String {
     let output = launch.run(args).await;
-    assert_eq!(output.code, Some(1), "{args:?}: {output:?}");
+    assert!(matches!(output.code, Some(1 | 3 | 4)), "{args:?}: {output:?}");
     assert_contains(&output.stderr, "error: ");
     output.stdout + &output.stderr
 }

@@ -23,7 +23,8 @@ async fn await_state(yard: &Yard, server: &str, is_settled: impl Fn(&Value) -> b
         .await;
 }
 
-const SERVERS: [&str; 8] = ["plain", "piped", "filtered", "priced", "guarded", "down", "off", "unset"];
+const SERVERS: [&str; 9] =
+    ["plain", "piped", "filtered", "priced", "guarded", "pinned", "down", "off", "unset"];
 const TOOLS: [&str; 4] = ["read", "write", "drop", "absent"];
 
 /// Settings that each refuse some calls. No limit here passes with time, so none can do so between the
@@ -39,6 +40,10 @@ fn random_settings(random: &mut fastrand::Rng) -> Value {
         5 => settings["max_budget"] = 0.into(),
         6 => settings["rpm_limit"] = 0.into(),
         7 => settings["blocked"] = true.into(),
+        8 => {
+            let never_forced = json!({"*": {"force": false}});
+            settings["object_permission"]["mcp_tool_constraints"] = json!({server: never_forced});
+        }
         _ => {}
     }
     settings
@@ -56,18 +61,19 @@ async fn it_agrees_with_what_a_call_then_does() {
         "filtered": http(json!({"disallowed_tools": ["drop"], "allowed_params": {"write": ["path"]}})),
         "priced": http(json!({"mcp_info": {"mcp_server_cost_info": {"default_cost_per_query": 0.5}}})),
         "guarded": http(json!({"require_approval": ["write"]})),
+        "pinned": http(json!({"pinned_tools": {"read": {}, "write": {}}, "curate": {"write": {"hidden_arguments": ["force"]}}})),
         "down": stopped.entry(Transport::Http),
         "off": http(json!({"enabled": false})),
         "unset": http(json!({"headers": {"x-token": "${UNSET}"}})),
     });
     let yard = serve(json!({"mcp_servers": servers, "approvals": {"timeout": 0.05}})).await;
-    for server in &SERVERS[..5] {
+    for server in &SERVERS[..6] {
         await_state(&yard, server, |status| status["tools"].as_u64() > Some(0)).await;
     }
     await_state(&yard, "down", |status| status["error"].is_string()).await;
 
     let (mut random, mut codes) = (fastrand::Rng::with_seed(8), BTreeSet::new());
-    for round in 0..40 {
+    for round in 0..60 {
         let mut settings = random_settings(&mut random);
         if random.u8(..3) == 0 {
             let team = yard.post("/team/new", random_settings(&mut random)).await.expect(200).json();
@@ -103,7 +109,8 @@ async fn it_agrees_with_what_a_call_then_does() {
             codes.insert(code.to_owned());
         }
     }
-    let wanted = "allowed approval_required arguments budget key limit not_granted route server unknown_tool";
+    let wanted =
+        "allowed approval_required arguments budget key limit not_granted route server unknown_tool withheld";
     assert!(wanted.split(' ').all(|code| codes.contains(code)), "only {codes:?} were tried");
 }
 

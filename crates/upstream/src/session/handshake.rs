@@ -64,7 +64,9 @@ impl Terms {
             let name = routing::name_member(request.method).and_then(|member| request.params.str(member));
             let value = name.and_then(|name| HeaderValue::from_str(&routing::encode_value(&name)).ok());
             headers.extend(value.map(|value| (NAME, value)));
-            for (name, value) in request.headers {
+        }
+        for (name, value) in request.headers {
+            if self.revision.era() == Era::Modern || !name.as_str().starts_with(routing::PARAM_PREFIX) {
                 headers.append(name, value.clone());
             }
         }

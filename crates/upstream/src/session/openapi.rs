@@ -102,7 +102,7 @@ impl Rest {
         match request.method {
             _ if is_probe => self.probe(&session.shared).await,
             "tools/list" => Ok(Object::new().with("tools", self.api.tools(&self.site)).into()),
-            "tools/call" => self.call(session, &request.params).await.map(Json::from),
+            "tools/call" => self.call(session, request).await.map(Json::from),
             "ping" => Ok(Json::EMPTY_OBJECT),
             method => Err(Error::from_rpc(RpcError::method_not_found(method))),
         }
@@ -117,18 +117,25 @@ impl Rest {
         Ok(Json::EMPTY_OBJECT)
     }
 
-    async fn call(&self, session: &Session, params: &Object) -> Result<Object, Error> {
+    async fn call(&self, session: &Session, call: &Request<'_>) -> Result<Object, Error> {
+        let params = &call.params;
         let refuse = |why: String| Error::from_rpc(RpcError::invalid_params(why)).ran(false);
         let name = params.str("name").unwrap_or_default();
         let arguments = params.present("arguments").cloned().unwrap_or(Json::EMPTY_OBJECT);
         if arguments.kind() != Kind::Object {
             return Err(refuse(format!("`arguments` must be an object, not {}", arguments.kind())));
         }
-        let request = match self.api.request(&self.site, &name, &arguments.as_object().unwrap_or_default()) {
-            None => return Err(refuse(format!("Unknown tool: {name:.200}"))),
-            Some(Err(why)) => return Ok(adapt::error_result(format_args!("Nothing was sent: {why}"))),
-            Some(Ok(request)) => request,
-        };
+        let mut request =
+            match self.api.request(&self.site, &name, &arguments.as_object().unwrap_or_default()) {
+                None => return Err(refuse(format!("Unknown tool: {name:.200}"))),
+                Some(Err(why)) => return Ok(adapt::error_result(format_args!("Nothing was sent: {why}"))),
+                Some(Ok(request)) => request,
+            };
+        let further = call
+            .headers
+            .iter()
+            .filter(|(name, _)| !name.as_str().starts_with(toolyard_wire::routing::PARAM_PREFIX));
+        request.headers_mut().extend(further.cloned());
         let (head, mut body) = self.send(request).await?.into_parts();
         let body = read_body(Bytes::new(), &mut body, session.shared.config.max_message_bytes).await?;
         Ok(openapi::result(head.status, &head.headers, &body, session.shared.redactor()))

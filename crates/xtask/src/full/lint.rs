@@ -27,11 +27,14 @@ pub(super) fn run(suite: &mut Suite) -> Result<()> {
         command
     };
     let old_python = format!("--python-executable={}", sdk1.join("python").display());
+    let monitoring = suite.parts.python("monitoring")?.join("python");
+    let monitoring = format!("--python-executable={}", monitoring.display());
     let checks = [
         ("ruff check", python("ruff", &["check"])),
         ("ruff format", python("ruff", &["format", "--diff"])),
-        ("mypy, SDK 2", python("mypy", &["--strict", "--exclude", "sdk1", "."])),
+        ("mypy, SDK 2", python("mypy", &["--strict", "--exclude", "sdk1|monitoring", "."])),
         ("mypy, SDK 1", python("mypy", &["--strict", &old_python, "client_sdk1.py"])),
+        ("mypy, monitoring", python("mypy", &["--strict", &monitoring, "monitoring.py"])),
         ("eslint", typescript("eslint", &["--max-warnings", "0"])),
         ("tsc", typescript("tsc", &[])),
     ];

@@ -6,6 +6,7 @@ mod console;
 mod deploy;
 mod launchers;
 mod lint;
+mod monitoring;
 mod openapi;
 mod postgres;
 mod replicas;
@@ -49,6 +50,8 @@ enum Part {
     Conformance,
     /// The console in Chromium, with real servers
     Console,
+    /// Prometheus on the metrics and the dashboard, OTLP, and validators of openapi.json and the config schema
+    Monitoring,
     /// Every `#[ignore]`d test, with a throwaway PostgreSQL cluster
     Postgres,
     /// The SDKs, through round-robin nginx, to three replicas on PostgreSQL; and replicas behind PgBouncer
@@ -74,6 +77,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
             Part::Console => console::run(&mut suite),
+            Part::Monitoring => monitoring::run(&mut suite),
             Part::Postgres => postgres::run(&mut suite),
             Part::Replicas => replicas::run(&mut suite),
             Part::Deploy => deploy::run(&mut suite),
