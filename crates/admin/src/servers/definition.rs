@@ -158,8 +158,10 @@ impl Definition {
     fn refuse_masks(&self) -> Result<()> {
         let secret_bearing =
             ["url", "command", "args", "env", "env_vars", "static_headers", "credentials", "curate"];
-        let mut names =
-            secret_bearing.into_iter().chain(TOKEN_URLS.iter().copied()).chain(["authorization_url"]);
+        let mut names = secret_bearing
+            .into_iter()
+            .chain(TOKEN_URLS.iter().copied())
+            .chain(["authorization_url", "spec_path"]);
         match names.find(|name| self.0.get(*name).is_some_and(has_mask)) {
             Some(name) => Err(Error::invalid(format!(
                 "`{name}` holds the mask {MASK} where no stored value is behind it; send the whole value"

@@ -50,8 +50,9 @@ pub(super) fn read<'a>(
     let mut settings = OpenApi::new(source?);
     settings.base_from_document = is_implied && matches!(settings.source, ApiSource::Url(_));
     settings.encoded_slashes = encoded_slashes;
-    // A caller without a user sends no such header, and must not make one up.
-    settings.reserved_headers.extend(credentials.identity.iter().map(|(name, _)| name.as_str().to_owned()));
+    // A caller may come without these, and its model must not make them up.
+    let reserved = credentials.identity.iter().map(|(name, _)| name).chain(&credentials.extra_headers);
+    settings.reserved_headers.extend(reserved.map(|name| name.as_str().to_owned()));
     let mut http = http?;
     http.openapi = Some(settings);
     Some(http)

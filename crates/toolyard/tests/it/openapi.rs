@@ -196,3 +196,27 @@ async fn over_the_api_a_document_is_only_a_url_and_is_guarded_like_one() {
     assert_contains(&yard.status_of("inner").await["error"], "allow_networks");
     assert!(other.received().is_empty());
 }
+
+#[tokio::test]
+async fn check_names_what_is_wrong_with_a_document_and_quotes_none_of_it() {
+    let mut remote = document();
+    remote["paths"]["/far"] = json!({"$ref": "other.yaml#/far"});
+    let profile =
+        json!({"mcp_servers": {"peek": {"spec_path": "../../api.json", "url": "http://127.0.0.1"}}});
+    let at = |file: &str| json!({"spec_path": file, "url": "http://127.0.0.1"});
+    let servers =
+        json!({"nowhere": {"spec_path": "api.json"}, "remote": at("remote.json"), "wrong": at("secrets")});
+    let launch = launch()
+        .file("api.json", document())
+        .file("remote.json", remote)
+        .file("secrets", format!("token: [{TOKEN}"))
+        .file("profiles/acme/config.yaml", profile)
+        .config(json!({"mcp_servers": servers, "profiles_dir": "profiles"}));
+    let output = launch.run(&["check", "--config", "toolyard.yaml"]).await;
+    let said = output.stdout + &output.stderr;
+    for part in ["does not say where the API is", "never fetched", "not valid YAML", "this profile's folder"]
+    {
+        assert_contains(&said, part);
+    }
+    assert_lacks(&said, TOKEN);
+}
