@@ -220,3 +220,30 @@ async fn check_names_what_is_wrong_with_a_document_and_quotes_none_of_it() {
     }
     assert_lacks(&said, TOKEN);
 }
+
+#[tokio::test]
+async fn an_oauth_token_is_sent_and_renewed_as_for_any_server() {
+    let (mock, mut issued) = (Mock::legacy(), 0);
+    mock.intercept(move |request| {
+        Some(match (request.path.as_str(), request.header("authorization")) {
+            ("/token", _) => {
+                issued += 1;
+                HttpReply::json(
+                    200,
+                    json!({"access_token": format!("{TOKEN}-{issued}"), "token_type": "Bearer"}),
+                )
+            }
+            (_, Some(token)) if token.ends_with("-2") => HttpReply::json(409, json!({"saw": &token[7..]})),
+            _ => HttpReply::status(401),
+        })
+    });
+    let oauth = json!({
+        "bearer_token": null, "auth_type": "oauth2", "oauth2_flow": "client_credentials",
+        "token_url": format!("{}/token", mock.origin()), "client_id": "machine", "client_secret": "the-client-secret",
+    });
+    let yard = from_file(&mock, oauth).await;
+    let failure = yard.client(Door::LEGACY).await.call("up-deleteNote", json!({"id": "1"})).await.failure();
+    assert_contains(&failure, "HTTP 409");
+    assert_lacks(&failure, TOKEN);
+    assert_eq!(calls(&mock).len(), 2);
+}

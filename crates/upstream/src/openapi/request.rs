@@ -46,12 +46,14 @@ impl Site {
             _ if url.path() == "/" && api.server().is_none() => url.join(&api.server).unwrap_or(url.clone()),
             _ => url.clone(),
         };
-        let configured = http.headers.iter().map(|(name, _)| name);
+        let configured = http.headers.iter().map(|(name, _)| name).chain(&settings.reserved_headers);
+        let configured =
+            configured.map(String::as_str).chain(http.bearer.as_ref().map(|it| it.header.as_str()));
         let cookies = http.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("cookie"));
         Ok(Site {
             base_path: base.path().trim_end_matches('/').into(),
             query: url.query().unwrap_or_default().into(),
-            headers: configured.chain(&settings.reserved_headers).map(|name| name.to_lowercase()).collect(),
+            headers: configured.map(str::to_lowercase).collect(),
             cookies: cookies.map(|(_, cookies)| cookies.expose().into()).unwrap_or_default(),
             encoded_slashes: settings.encoded_slashes,
         })

@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderValue;
 use http::header::ACCEPT;
-use http::{HeaderValue, Response};
-use hyper::body::Incoming;
 use toolyard_wire::{Json, Kind, Object, Revision, RpcError, adapt};
 use url::Url;
 
@@ -112,7 +111,11 @@ impl Rest {
     async fn probe(&self, shared: &Shared) -> Result<Json, Error> {
         // Marked first, since one that hangs is dropped.
         shared.lock().learned.api_is_down = true;
-        self.send(self.site.probe().map_err(unusable)?).await?;
+        // Without the token: a 401 from the base must not cost anybody their sign-in.
+        self.client
+            .follow(showing_redirects(self.site.probe().map_err(unusable)?))
+            .await
+            .map_err(unanswered)?;
         shared.lock().learned.api_is_down = false;
         Ok(Json::EMPTY_OBJECT)
     }
@@ -136,13 +139,14 @@ impl Rest {
             .iter()
             .filter(|(name, _)| !name.as_str().starts_with(toolyard_wire::routing::PARAM_PREFIX));
         request.headers_mut().extend(further.cloned());
-        let (head, mut body) = self.send(request).await?.into_parts();
+        let response = self.client.send(showing_redirects(request)).await.map_err(unanswered)?;
+        let (head, mut body) = response.into_parts();
         let body = read_body(Bytes::new(), &mut body, session.shared.config.max_message_bytes).await?;
         Ok(openapi::result(head.status, &head.headers, &body, session.shared.redactor()))
     }
+}
 
-    async fn send(&self, mut request: http::Request<Bytes>) -> Result<Response<Incoming>, Error> {
-        request.extensions_mut().insert(ShowRedirects);
-        self.client.send(request).await.map_err(unanswered)
-    }
+fn showing_redirects(mut request: http::Request<Bytes>) -> http::Request<Bytes> {
+    request.extensions_mut().insert(ShowRedirects);
+    request
 }
