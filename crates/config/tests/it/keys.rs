@@ -41,6 +41,7 @@ keys:
             "role": "proxy_admin_viewer", "key_type": "read_only", "allowed_routes": ["/mcp"],
             "access_groups": ["g"], "tags": ["nightly"], "blocked": true, "expires": "2030-01-31T11:00:00Z",
             "limits": {"rpm": 10, "server_rpm": {"files": 2}, "parallel": 3, "budget": 1.5, "budget_period_seconds": 86400},
+            "models": ["some-model"],
             "details": {"metadata": {"owner": "ann"}},
             "grant": {"mcp_servers": ["files"], "mcp_access_groups": [], "mcp_toolsets": [], "blocked_tools": [],
                 "mcp_tool_permissions": {"files": []}, "mcp_resources": true, "mcp_tool_search_enabled": false},

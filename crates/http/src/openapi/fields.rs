@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 #[rustfmt::skip]
 const GROUPS: &[(&str, &str)] = &[
     ("@rpc", "jsonrpc! id:rpc method params"),
-    ("@server", "server_name alias description transport url command args env static_headers extra_headers auth_type credentials mcp_access_groups allowed_tools allow_all_keys available_on_public_internet timeout mcp_info"),
+    ("@server", "server_name alias description transport url spec_path command args env static_headers extra_headers auth_type credentials mcp_access_groups allowed_tools allow_all_keys available_on_public_internet timeout mcp_info"),
     ("@principal", "object_permission rpm_limit mcp_rpm_limit max_parallel_requests max_budget budget_duration blocked metadata"),
-    ("@key", "key_alias duration expires user_id team_id organization_id role can_approve access_group_ids allowed_routes key_type tags @principal"),
+    ("@key", "key_alias duration expires user_id team_id organization_id role can_approve tool_search access_group_ids allowed_routes key_type tags @principal"),
     ("@team", "team_alias organization_id access_group_ids @principal"),
     ("@user", "user_id user_email user_alias user_role @principal"),
     ("@group", "description access_mcp_server_ids mcp_tool_permissions assigned_team_ids assigned_key_ids"),
@@ -55,6 +55,7 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("alias key_alias team_alias user_alias organization_alias", "string?", "A name for people"),
     ("description", "string?", "What it is for"),
     ("transport", "=http sse stdio", "How it is reached; `sse` by default for a URL"),
+    ("spec_path", "string?", "The URL of an OpenAPI document, which makes `url` the base of a REST API"),
     ("url", "string?", "Where an HTTP server is"),
     ("command", "string", "The program of a stdio server, which `stdio_commands` must list"),
     ("args", "[string", "The program's arguments"),
@@ -119,6 +120,7 @@ const FIELDS: &[(&str, &str, &str)] = &[
     ("grace_period", "string", "How long the old secret still works"),
     ("role user_role", ROLES, "What it may manage"),
     ("role:member", "string", "`admin` or `user`"),
+    ("tool_search", "boolean", "Offers search tools in place of the catalogue"),
     ("can_approve", "boolean", "Whether it may answer approvals"),
     ("access_group_ids team_ids user_ids organization_ids organizations", "[string", "Their ids"),
     ("user_ids:text", "string", "Users' ids, with commas between"),
