@@ -166,7 +166,9 @@ fn score(mut command: Command, scenarios: usize) -> Result<()> {
     let results = TempDir::new()?;
     let verdict = process::run(command.arg("--output-dir").arg(results.path()));
     let (mut ran, mut passed, mut checks_passed, mut remarks) = (0, 0, 0, String::new());
-    for folder in std::fs::read_dir(results.path())? {
+    // A scenario's name is the path of its results.
+    let nested = std::fs::read_dir(results.path().join("auth")).into_iter().flatten();
+    for folder in std::fs::read_dir(results.path())?.chain(nested) {
         let folder = folder?;
         let Ok(checks) = std::fs::read(folder.path().join("checks.json")) else { continue };
         let checks: Vec<Check> = serde_json::from_slice(&checks)?;

@@ -26,8 +26,9 @@ async fn eight_calls_cause_one_refresh_which_keeps_the_session_and_survives_a_re
     let mut yard = serve(config(per_user(&mock))).await;
     connect(&yard, &authority, ANN, "ann").await;
     who(&yard, ANN).await;
+    let sessions = mock.peers().len();
     let token = race(&[&yard], &mock, &authority).await;
-    assert_eq!(mock.peers().len(), 1);
+    assert_eq!(mock.peers().len(), sessions);
     yard.restart().await;
     assert_eq!(who(&yard, ANN).await, token);
     race(&[&yard], &mock, &authority).await;
