@@ -28,6 +28,8 @@ struct Page<'a> {
     server: String,
     server_link: String,
     is_pinned: bool,
+    /// A config file asks for the pins, so they cannot be removed here.
+    by_file: bool,
     error: Prose,
     withheld: Vec<Tool>,
     unshown: usize,
@@ -63,6 +65,7 @@ async fn review(visit: Arc<Visit>) -> Outcome {
     let review = visit.admin().review_pins(&visit.access, visit.query.text("id")).await?;
     let (withheld, others): (Vec<_>, Vec<_>) =
         review.tools.iter().partition(|tool| matches!(tool.state, ToolState::New | ToolState::Changed));
+    let server = visit.access.tenant().state().server(&review.server_id).cloned();
     let deadline = Instant::now() + DIFF_TIME;
     let page = Page {
         csrf: &visit.csrf,
@@ -71,6 +74,7 @@ async fn review(visit: Arc<Visit>) -> Outcome {
         id: review.server_id.clone(),
         server: review.server.clone(),
         is_pinned: review.pinned,
+        by_file: server.is_some_and(|it| it.config().from_file && it.config().pinning.on),
         error: Prose(review.error.clone().unwrap_or_default()),
         unshown: withheld.len().saturating_sub(MOST_SHOWN),
         withheld: withheld.iter().take(MOST_SHOWN).map(|tool| Tool::of(tool, deadline)).collect(),
@@ -134,7 +138,7 @@ fn side_by_side(before: &str, after: &str, deadline: Instant) -> Vec<[Cell; 2]> 
         rows.extend((0..gone.len().max(come.len())).map(|at| match (gone.get(at), come.get(at)) {
             (left, right) if tag == DiffTag::Equal => [whole("same", left), whole("same", right)],
             (Some(left), Some(right)) => word_by_word(left, right, deadline),
-            (left, right) => [whole("gone", left), whole("come", right)],
+            (left, right) => [whole("was", left), whole("now", right)],
         }));
     }
     rows
@@ -142,7 +146,7 @@ fn side_by_side(before: &str, after: &str, deadline: Instant) -> Vec<[Cell; 2]> 
 
 fn word_by_word(before: &str, after: &str, deadline: Instant) -> [Cell; 2] {
     let [old, new] = [before, after].map(|line| line.split_inclusive(' ').collect::<Vec<_>>());
-    let mut cells = ["gone", "come"].map(|tone| Cell { tone, pieces: Vec::new() });
+    let mut cells = ["was", "now"].map(|tone| Cell { tone, pieces: Vec::new() });
     for step in capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline)) {
         let (tag, gone, come) = step.as_tag_tuple();
         for (cell, words) in cells.iter_mut().zip([&old[gone], &new[come]]) {
