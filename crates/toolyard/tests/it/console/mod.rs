@@ -2,6 +2,7 @@
 
 mod every_route;
 mod forms;
+mod pins;
 mod sessions;
 
 use toolyard_policy::KeyHash;
