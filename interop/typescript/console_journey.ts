@@ -88,6 +88,11 @@ try {
 
   await visitor.go("Overview");
   await visitor.sees(/Calls\s*2/, ".figures");
+  await page.locator(".chart rect[data-reading^='2 calls'], .chart rect[data-reading^='1 calls']").first().hover();
+  await visitor.sees("calls", ".chart output");
+  await visitor.press("Light or dark");
+  await page.reload();
+  assert.equal(await page.locator("html").getAttribute("data-theme"), "dark");
 
   await visitor.go("Keys");
   await visitor.follow("agent");

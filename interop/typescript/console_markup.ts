@@ -20,7 +20,7 @@ try {
   await visitor.signIn(master);
   await visitor.go("Servers");
   await isText(visitor, "server");
-  await visitor.follow("server");
+  await visitor.follow(`server ${markup}`);
   await isText(visitor, "server", "stderr", "description");
 
   await visitor.go("Teams");

@@ -17,7 +17,7 @@ const NOUNS: Record<string, string> = {
   docs: "page section link image version", browser: "tab page cookie download screenshot",
   terraform: "plan run module state variable", mail: "message draft label thread filter",
 };
-const VERBS = { search: "Searches for a", get: "Returns one", create: "Creates a", update: "Changes a", delete: "Deletes a" };
+const VERBS = { search: "Searches for one", get: "Returns one", create: "Creates one", update: "Changes one", delete: "Deletes one" };
 export const SERVERS = Object.keys(NOUNS);
 export const KEYS = ["support-agent", "code-review", "ci", "oncall-bot", "research", "sales-assistant", "ada-laptop", "nightly-sync"];
 export const secretOf = (alias: string) => `sk-sample-${alias}-0123456789`;

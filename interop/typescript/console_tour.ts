@@ -78,7 +78,7 @@ async function tour(state: string, stops: Stops) {
       for (const [name, [link, act]] of Object.entries(stops)) {
         await visitor.page.goto(`${url}/ui/${link}`);
         await act?.(visitor, look);
-        await visitor.page.screenshot({ path: path.join(out, `${state}-${name}-${look}.png`) });
+        await visitor.page.screenshot({ path: path.join(out, `${state}-${name}-${look}.png`), fullPage: name === "overview" });
         const overflow = await visitor.page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
         if (overflow > 0) console.log(`${state} ${name} ${look}: ${overflow} px too wide`);
         if (name !== "missing") visitor.assertNoFaults();
@@ -162,7 +162,8 @@ try {
   const [tool, searches] = ["tool?server=github&name=search_issue", ["activity?status=failure", "activity?key=nobody"]];
   const stops: Stops = {
     ...plain([...lists, "overview?window=1h", "overview?window=7d", "overview?window=30d", "server?id=github", "server?id=indexer"]),
-    ...plain([...searches, "server-edit?id=github", "tools?q=issue&key=ci", "team?id=platform", "tenant?name=acme"]),
+    ...plain([...searches, "server-edit?id=github", "pins?id=github", "tools?q=issue&key=ci", "team?id=platform", "tenant?name=acme"]),
+    earlier: [`activity?until=${new Date(Date.now() - 10 * 86_400_000).toISOString().slice(0, 16)}`],
     key: [`key?id=${record.key}`],
     record: [`record?id=${record.id}`],
     run: [`run?id=${run}`],

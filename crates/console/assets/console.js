@@ -19,7 +19,7 @@ const STYLES = {
   ago(at) {
     const seconds = (Date.now() - at) / 1000;
     const [unit, length] = UNITS.find(([, length]) => Math.abs(seconds) >= length) ?? [];
-    const amount = `${Math.round(Math.abs(seconds) / length)} ${unit}`;
+    const amount = `${(seconds > 0 ? Math.floor : Math.round)(Math.abs(seconds) / length)} ${unit}`;
     return !unit ? "now" : seconds > 0 ? `${amount} ago` : `in ${amount}`;
   },
 };

@@ -181,11 +181,7 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
     let heading = if record.kind == Kind::Management { "Changes" } else { "Arguments" };
     let payloads = [(heading, &record.arguments), ("Metadata", &record.metadata), ("Tags", &record.tags)];
     let is_explained = record.kind == Kind::ToolCall && record.error.is_some();
-    let why = record
-        .name
-        .as_deref()
-        .filter(|_| is_explained)
-        .map(|tool| link("explain", &[("key", hash), ("tool", tool)]));
+    let why = record.name.as_deref().filter(|_| is_explained).map(|tool| explain_link(&record, tool));
     let page = Detail {
         error: Prose(record.error.clone().unwrap_or_default()),
         why: why.unwrap_or_default(),
@@ -197,6 +193,13 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
         row,
     };
     visit.page("activity", "Record", &page)
+}
+
+/// A door that addresses one server takes the tool's own name, which means nothing on `/mcp`.
+fn explain_link(record: &StoredRecord, sent: &str) -> String {
+    let server = record.server_id.as_deref().filter(|_| record.tool.as_deref() == Some(sent));
+    let key = record.key_hash.as_deref().unwrap_or_default();
+    link("explain", &[("key", key), ("tool", sent), ("server", server.unwrap_or_default())])
 }
 
 /// Who acted as the record's key. Any caller may write metadata, but only the console gives it this door.

@@ -55,7 +55,16 @@ pub(super) async fn gather(
 fn of_server(server: &ServerStatus) -> Option<Issue> {
     let cause = server.error.iter().chain(&server.remedy).map(String::as_str).collect::<Vec<_>>().join(": ");
     let (tone, word, detail) = match server.status {
-        "failed" | "parked" => ("bad", server.status, cause),
+        "failed" | "parked" => {
+            match server.stderr.iter().rfind(|line| !line.trim().is_empty()).zip(server.error.as_ref()) {
+                Some((line, error)) => (
+                    "bad",
+                    server.status,
+                    format!("{error}. Its log ends: `{:.200}`", line.trim().replace('`', "'")),
+                ),
+                None => ("bad", server.status, cause),
+            }
+        }
         _ if server.breaker != "closed" => {
             ("bad", "breaker open", format!("Its calls fail at once. {cause}"))
         }
@@ -89,7 +98,7 @@ fn of_principal(visit: &Visit, principal: &Principal) -> Option<Issue> {
             ("out of budget", "Its calls are refused until the budget is raised or starts afresh".to_owned())
         }
         Some(end) if now.duration_until(end) < SOON => {
-            ("expires soon", end.strftime("On %b %-d, at %H:%M UTC").to_string())
+            ("expires soon", end.strftime("on %b %-d, at %H:%M UTC").to_string())
         }
         _ => return None,
     };

@@ -1,6 +1,7 @@
 //! The tools that the visitor is offered, as pages show them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use toolyard_gateway::{Entry, list};
 use toolyard_policy::{Scope, ServerId};
@@ -11,6 +12,7 @@ use crate::reply::Problem;
 use crate::show::{Prose, link};
 use crate::visit::Visit;
 
+const QUICK: Duration = Duration::from_secs(2);
 const LONGEST_SUMMARY: usize = 240;
 
 pub(super) struct Catalogue {
@@ -39,6 +41,12 @@ pub(super) struct Tool {
 }
 
 impl Catalogue {
+    /// One server's tools, or none if it takes long: a page is most needed when its server hangs.
+    pub(super) async fn if_quick(visit: &Visit, server: &ServerId) -> Vec<Tool> {
+        let listed = tokio::time::timeout(QUICK, Catalogue::of(visit, Some(server))).await;
+        listed.ok().and_then(Result::ok).map(|catalogue| catalogue.tools).unwrap_or_default()
+    }
+
     pub(super) async fn of(visit: &Visit, only: Option<&ServerId>) -> Result<Catalogue, Problem> {
         let mut access = visit.access.clone();
         if let Some(server) = only {

@@ -7,8 +7,9 @@ use toolyard_admin::Inquiry;
 use toolyard_gateway::Explanation;
 use toolyard_wire::Json;
 
+use super::catalogue::Catalogue;
 use super::keys;
-use crate::reply::{Outcome, Problem};
+use crate::reply::{self, Outcome, Problem};
 use crate::request::Params;
 use crate::routes::Routes;
 use crate::show::{Badge, Prose};
@@ -37,6 +38,10 @@ pub(super) fn register(routes: &mut Routes) {
 }
 
 async fn explain(visit: Arc<Visit>) -> Outcome {
+    if let Some(server) = visit.query.get("server") {
+        let name = full_name(&visit, server, visit.query.text("tool")).await;
+        return Ok(reply::redirect(&visit.query.link("explain", &[("server", ""), ("tool", &name)])));
+    }
     let (told, error) = match visit.query.get("tool").map(|tool| ask(&visit, tool)).transpose() {
         Ok(told) => (told.map(Told::of), Prose::default()),
         Err(problem) => (None, Prose(problem.message)),
@@ -47,6 +52,16 @@ async fn explain(visit: Arc<Visit>) -> Outcome {
         "Explain",
         &Page { query: &visit.query, may_choose: visit.reads_everything(), keys, error, told },
     )
+}
+
+/// What clients call the tool that `server` calls `own_name`. If the server does not say, the usual form.
+async fn full_name(visit: &Visit, server: &str, own_name: &str) -> String {
+    let Some(shown) = visit.view().await.ok().and_then(|view| view.server(server).ok()) else {
+        return own_name.to_owned();
+    };
+    let tools = Catalogue::if_quick(visit, shown.server.id()).await;
+    let tool = tools.into_iter().find(|tool| tool.own_name == own_name);
+    tool.map_or_else(|| format!("{}-{own_name}", shown.server.handle()), |tool| tool.name)
 }
 
 fn ask(visit: &Visit, tool: &str) -> Result<Explanation, Problem> {

@@ -91,6 +91,9 @@ impl GrantForm {
             _ => choice(word, word, "no such server now"),
         }));
 
+        // What a key has is found at once among many servers.
+        servers.sort_by_key(|server| server.level.is_empty());
+
         let toolsets =
             view.toolsets()?.into_iter().map(|toolset| (toolset.id.to_string(), toolset.name.clone()));
         let labels = view.labels()?.into_iter().map(|label| (label.to_owned(), label.to_owned()));

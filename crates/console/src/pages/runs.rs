@@ -129,7 +129,7 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
         "Tokens",
         summary.object("usage").and_then(|it| it.get("total_tokens")?.as_i64()).map(|it| count(it as u64)),
     );
-    facts.add("Took", Some(&run.took));
+    facts.add("Took", Some(&run.took).filter(|_| !run.is_live));
     facts.add("Id", Some(id));
     facts.add("Session", summary.str("session_id").filter(|session| session != id));
     let (events, later) = events(&visit, &run).await?;

@@ -1,7 +1,6 @@
 //! The servers, and one server: its state and the reason for it, its log and its tools.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use askama::Template;
 use http::StatusCode;
@@ -16,8 +15,6 @@ use crate::routes::Routes;
 use crate::show::{Badge, Facts, Prose, Time, link};
 use crate::visit::Visit;
 
-/// The page is most needed when its server hangs.
-const TOOLS_WAIT: Duration = Duration::from_secs(2);
 const MOST_TOOLS: usize = 100;
 
 #[derive(Template)]
@@ -95,11 +92,7 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
     let status =
         status.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "The server has just been deleted"))?;
     // Listing would wake a server that is down, and looking at it should not.
-    let catalogue = match status.tools > 0 {
-        true => tokio::time::timeout(TOOLS_WAIT, Catalogue::of(&visit, Some(id))).await.ok().transpose()?,
-        false => None,
-    };
-    let mut tools = catalogue.map(|catalogue| catalogue.tools).unwrap_or_default();
+    let mut tools = if status.tools > 0 { Catalogue::if_quick(&visit, id).await } else { Vec::new() };
 
     let mut facts = Facts::default();
     facts.add("Transport", Some(status.transport));

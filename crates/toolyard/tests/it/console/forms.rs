@@ -40,6 +40,9 @@ async fn acting_as_a_key_reaches_only_what_both_may_and_is_recorded_under_both()
     assert_contains(acted.raw(), r#"{"n": 1.10}"#);
     assert_ne!(own.header("mcp-session-id").unwrap(), acted.header("mcp-session-id").unwrap());
 
+    let named = master.get("explain?key=agent&server=up&tool=echo").await;
+    assert_eq!(named.header("location"), Some("explain?key=agent&tool=up-echo"));
+
     let call = yard.get("/v1/audit?kind=tool_call&status=success").await.json()["data"][0].clone();
     let told = json!([call["key_alias"], call["door"], call["metadata"]["acted_by"]]);
     assert_eq!(told, json!(["agent", "console", "litellm_proxy_master_key"]));
