@@ -38,6 +38,12 @@ impl Admin {
             caller = access.as_if(key.key().map_or(Subject::Open, Subject::Key));
             caller.door = Door::Console;
             caller.narrow(Scope::Server(server.clone()));
+            let state = access.tenant().full_state();
+            let is_personal = state.server_by_id(server).is_some_and(|it| it.config().takes_accounts());
+            if is_personal && caller.owner()? != access.owner()? {
+                let why = "Each user has their own account at this server, and only they may use it. Call as yourself";
+                return Err(Error::new(ErrorKind::Forbidden, why));
+            }
             call.metadata = Some(self.note_acting(access, &key)?);
         }
         caller.standing(caller.tenant().state().policy())?.route("POST", "/mcp")?;

@@ -26,8 +26,12 @@ impl Pager {
         let page = visit.query.text("page").parse().unwrap_or(1_usize).clamp(1, pages);
         let (from, upto) = ((page - 1) * PAGE, all.len().min(page * PAGE));
         let to = |page: usize| {
-            let link = || visit.query.link(visit.name(), &[("page", &page.to_string())]);
-            (1..=pages).contains(&page).then(link).unwrap_or_default()
+            let exists = (1..=pages).contains(&page);
+            if exists {
+                visit.query.link(visit.name(), &[("page", &page.to_string())])
+            } else {
+                String::new()
+            }
         };
         let range = if pages > 1 {
             format!("{}–{} of ", count(from as u64 + 1), count(upto as u64))

@@ -51,6 +51,21 @@ async fn acting_as_a_key_reaches_only_what_both_may_and_is_recorded_under_both()
 }
 
 #[tokio::test]
+async fn acting_as_a_key_never_uses_its_users_account() {
+    let mock = Mock::legacy();
+    let yard = with_server(&mock, json!({"is_byok": true, "allow_all_keys": true})).await;
+    let ann = key(&yard, json!({"key_alias": "ann", "user_id": "ann"})).await;
+    for (key, credential) in [(ann.as_str(), "anns-own"), (MASTER_KEY, "the-tenants")] {
+        made(&yard, key, "/v1/mcp/server/up/user-credential", json!({"credential": credential})).await;
+    }
+    let master = Browser::sign_in(&yard, MASTER_KEY).await;
+    assert_contains(try_tool(&master, "echo", "ann").await, "only they may use it");
+    assert!(mock.received().iter().all(|request| request.header("authorization") != Some("Bearer anns-own")));
+    assert_contains(try_tool(&Browser::sign_in(&yard, &ann).await, "echo", "").await, "success");
+    assert_eq!(mock.requests("tools/call")[0].header("authorization"), Some("Bearer anns-own"));
+}
+
+#[tokio::test]
 async fn the_grant_editor_saves_what_it_previews_and_lifts_no_cap() {
     let mock = Mock::legacy();
     let yard = with_server(&mock, json!({})).await;
