@@ -118,7 +118,7 @@ fn companions() -> [Value; 3] {
     [
         json!({}),
         json!({"command": "x"}),
-        json!({"url": url, "secret": "0123456789abcdef", "name": "x", "default": "x", "base_url": url, "issuer": url}),
+        json!({"url": url, "secret": "0123456789abcdef", "name": "x", "default": "x", "base_url": url, "issuer": url, "spec_path": url}),
     ]
 }
 
@@ -324,6 +324,7 @@ mod tests {
                 ),
             ),
             (true, json!({"tenants": {"acme": server(json!({"command": "x"}))}, "x-anchor": 1})),
+            (true, server(json!({"spec_path": "api.json", "encoded_slashes": true}))),
             (false, json!({"mcp_server": {}})),
             (false, json!({"limits": {"dept": 3}})),
             (false, json!({"audit": {"arguments": "ful"}})),
