@@ -10,6 +10,7 @@ mod assets;
 mod chart;
 mod layout;
 mod pages;
+mod provider;
 mod reply;
 mod request;
 mod routes;

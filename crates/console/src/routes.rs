@@ -44,6 +44,7 @@ pub(crate) fn table() -> Routes {
     });
     assets::register(&mut routes);
     sign_in::register(&mut routes);
+    crate::provider::register(&mut routes);
     pages::register(&mut routes);
     routes
 }

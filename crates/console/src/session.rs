@@ -6,7 +6,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use toolyard_gateway::{Access, Door, Gateway, Turned};
-use toolyard_policy::{Denial, KeyHash, TenantId};
+use toolyard_policy::{Denial, KeyHash, PersonRecord, TenantId};
 use toolyard_wire::Json;
 
 use crate::Console;
@@ -34,12 +34,17 @@ pub(crate) struct Session {
 pub(crate) enum Holder {
     /// The master key too, so that replacing it ends its sessions.
     Key(KeyHash),
+    Person {
+        tenant: TenantId,
+        record: PersonRecord,
+    },
 }
 
 impl Holder {
     fn admit(&self, gateway: &Gateway, tenant: Option<&str>) -> Result<Access, Turned> {
         match self {
             Holder::Key(hash) => gateway.admit_hash(*hash, tenant, Door::Console),
+            Holder::Person { tenant, record } => gateway.admit_person(tenant, record, Door::Console),
         }
     }
 }

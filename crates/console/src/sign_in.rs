@@ -8,6 +8,7 @@ use askama::Template;
 use http::{Method, StatusCode, header};
 use toolyard_policy::{KeyHash, Subject};
 
+use crate::provider::{self, Offer};
 use crate::reply::{self, Outcome, Problem};
 use crate::request::Request;
 use crate::routes::Routes;
@@ -36,10 +37,13 @@ impl Default for Throttles {
 struct Form<'a> {
     next: &'a str,
     error: Prose,
+    provider: Option<Offer>,
 }
 
 pub(crate) fn register(routes: &mut Routes) {
-    routes.open(Method::GET, "sign-in", async |_, request| form(&request, request.query.text("next"), None));
+    routes.open(Method::GET, "sign-in", async |console, request| {
+        form(&console, &request, request.query.text("next"), None)
+    });
     routes.open(Method::POST, "sign-in", by_key);
     routes.personal(Method::POST, "sign-out", sign_out);
 }
@@ -50,35 +54,52 @@ pub(crate) fn way_in(request: &Request) -> String {
     link("sign-in", &[("next", &next.unwrap_or_default())])
 }
 
-fn form(request: &Request, next: &str, problem: Option<Problem>) -> Outcome {
+pub(crate) fn form(console: &Console, request: &Request, next: &str, problem: Option<Problem>) -> Outcome {
     let (status, error) = problem.map_or((StatusCode::OK, String::new()), |it| (it.status, it.message));
-    layout::bare(Some(request), status, "Sign in", &Form { next, error: Prose(error) })
+    layout::bare(
+        Some(request),
+        status,
+        "Sign in",
+        &Form { next, error: Prose(error), provider: provider::offer(console, request, next) },
+    )
 }
 
 async fn by_key(console: Arc<Console>, request: Request) -> Outcome {
-    let (next, network) = (request.form.text("next"), network_of(request.address));
+    let holder = Holder::Key(KeyHash::of(request.form.text("key")));
+    attempt(&console, &request, request.form.text("next"), std::future::ready(Ok(holder))).await
+}
+
+/// Signs in whoever `holder` finds, unless too many tries from this address have failed.
+pub(crate) async fn attempt(
+    console: &Console,
+    request: &Request,
+    next: &str,
+    holder: impl Future<Output = Result<Holder, Problem>>,
+) -> Outcome {
+    let network = network_of(request.address);
     // Counted before the key is looked at, so that neither many tries at once nor the right one get past.
     if let Err(wait) = console.throttles.failures.take(&network, Instant::now()) {
         let seconds = wait.as_secs() + 1;
         let why = format!("Too many sign-ins from this address have failed. Try again in {seconds} seconds");
-        let mut response = form(&request, next, Some(Problem::new(StatusCode::TOO_MANY_REQUESTS, why)))?;
+        let mut response =
+            form(console, request, next, Some(Problem::new(StatusCode::TOO_MANY_REQUESTS, why)))?;
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
         return Ok(response);
     }
-    match begin(&console, &request, Holder::Key(KeyHash::of(request.form.text("key"))), next) {
+    match holder.await.and_then(|holder| begin(console, request, holder, next)) {
         Ok(response) => {
             console.throttles.failures.give_back(&network);
             Ok(response)
         }
         Err(problem) => {
             tracing::warn!(address = %request.address, "a sign-in to the console failed: {}", problem.message);
-            form(&request, next, Some(problem))
+            form(console, request, next, Some(problem))
         }
     }
 }
 
 /// Gives `holder` a session, and goes on to `next` if that is a link to one of our pages.
-pub(crate) fn begin(console: &Console, request: &Request, holder: Holder, next: &str) -> Outcome {
+fn begin(console: &Console, request: &Request, holder: Holder, next: &str) -> Outcome {
     let session = Session::new(holder);
     let access = session.admit(console, request)?;
     console.throttles.sign_ins.take(&access.caller().subject, Instant::now()).map_err(|wait| {

@@ -96,6 +96,20 @@ impl Gateway {
     }
 }
 
+impl Access {
+    /// This access under the token of `other`, if that is another token of the same person.
+    pub(crate) fn refreshed_by(&self, other: &Access) -> Option<Access> {
+        let (Subject::Person(own), Subject::Person(others)) = (&self.caller.subject, &other.caller.subject) else {
+            return None;
+        };
+        (own == others && own.record() != others.record()).then(|| {
+            let mut refreshed = Access { token: other.token.clone(), ..self.clone() };
+            refreshed.caller.subject = other.caller.subject.clone();
+            refreshed
+        })
+    }
+}
+
 fn let_in(tenant: Arc<Tenant>, person: Arc<Person>, door: Door) -> Result<Access, Turned> {
     if tenant.state().is_suspended() {
         return Err(Turned::Suspended);

@@ -64,7 +64,7 @@ impl Watcher {
     pub(super) async fn run(&self, access: &Arc<Access>, kinds: Kinds) {
         let mut changes = access.tenant.changes();
         while let Ok(expires) = self.compare(access, kinds) {
-            Box::pin(self.renew_subscriptions()).await;
+            Box::pin(self.renew_subscriptions(access)).await;
             let expiry = async {
                 let Some(expires) = expires else { return std::future::pending().await };
                 tokio::time::sleep(Timestamp::now().duration_until(expires).unsigned_abs()).await;
@@ -139,12 +139,15 @@ impl Watcher {
         Ok(())
     }
 
-    /// Moves subscriptions over to a server's new connection after its settings changed.
-    async fn renew_subscriptions(&self) {
+    /// Moves subscriptions over to a server's new connection after its settings changed, and to the token of the
+    /// `stream`, since the one that subscribed may have expired.
+    async fn renew_subscriptions(&self, stream: &Access) {
         let mut moved = Vec::new();
         self.subscriptions.lock().retain(|uri, Subscription { access, server, own_uri, held }| {
             let Some(target) = locate(access, server, own_uri) else { return false };
-            if !target.server.lane(access).is_ok_and(|lane| lane.is_some_and(|lane| held.is_on(&lane))) {
+            if let Some(refreshed) = access.refreshed_by(stream) {
+                moved.push((uri.clone(), Arc::new(refreshed), target));
+            } else if !target.server.lane(access).is_ok_and(|lane| lane.is_some_and(|lane| held.is_on(&lane))) {
                 moved.push((uri.clone(), access.clone(), target));
             }
             true

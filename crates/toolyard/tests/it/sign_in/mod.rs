@@ -1,5 +1,7 @@
 //! People who sign in at their tenant's identity provider.
 
+mod browser;
+mod console;
 mod discovery;
 mod keys;
 mod rights;

@@ -43,6 +43,31 @@ async fn teams_add_up_and_the_one_that_allows_a_call_answers_for_it() {
 }
 
 #[tokio::test]
+async fn constraints_come_with_the_grant_that_allows_the_call() {
+    let never_forced = |server: &str| json!({server: {"push": {"force": {"const": false}}}});
+    let grant = json!({"mcp_servers": ["up"], "mcp_tool_constraints": never_forced("up")});
+    let site = Site::start(json!({"teams_claim": "groups", "object_permission": grant})).await;
+    team(&site, "readers", json!({"mcp_tool_permissions": {"other": ["echo"]}}), json!({})).await;
+    let grant = json!({"mcp_servers": ["other"], "mcp_tool_constraints": never_forced("other")});
+    team(&site, "writers", grant, json!({})).await;
+    for (groups, tool) in [(json!([]), "up-push"), (json!(["readers", "writers"]), "other-push")] {
+        let token = site.provider.token(json!({"groups": groups}));
+        let push = |force| {
+            rpc(
+                &site.yard,
+                "/mcp",
+                &token,
+                "tools/call",
+                json!({"name": tool, "arguments": {"force": force}}),
+            )
+        };
+        assert_contains(reason(&push(true).send().await.reply()), "force");
+        push(false).send().await.reply().text();
+    }
+    assert_eq!(site.mock.requests("tools/call").len(), 2);
+}
+
+#[tokio::test]
 async fn only_the_claim_and_values_that_the_operator_names_give_teams() {
     let site = Site::start(json!({})).await;
     team(&site, "ops", json!({"mcp_servers": ["other"]}), json!({"team_alias": "Operations"})).await;

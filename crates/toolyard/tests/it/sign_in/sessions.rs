@@ -70,6 +70,34 @@ async fn streams_end_when_their_token_expires() {
 }
 
 #[tokio::test]
+async fn a_subscription_outlasts_the_token_that_made_it() {
+    let (provider, mock) = (IdentityProvider::start(), Mock::legacy());
+    mock.resource("note://a", "text");
+    let servers = json!({"up": mock.entry(Transport::Http)});
+    let yard = serve(json!({"mcp_servers": servers, "jwt": granting(&provider, "up")})).await;
+    let site = Site { yard, provider, mock };
+    let lasting = site.provider.token(json!({}));
+    let session = open_session(&site, &lasting).await;
+    let subscribe = async |token: String| {
+        let request = rpc(&site.yard, "/mcp", &token, "resources/subscribe", json!({"uri": "note://a"}));
+        let answer = request.header("mcp-session-id", &session).send().await;
+        (answer.status == 200 && answer.reply().get("result").is_some()).then_some(token)
+    };
+    let (first, _) = with_short_token(&site, subscribe).await;
+    eventually("its expiry", async || (site.status(&first).await == 401).then_some(())).await;
+
+    let mut stream = site.yard.http("GET", "/mcp").key(&lasting).header("mcp-session-id", &session).open().await;
+    let announce = eventually("an update to arrive", async || {
+        site.mock.announce_update("note://a").await;
+        None::<()>
+    });
+    tokio::select! {
+        message = stream.message() => assert_eq!(message.unwrap().method(), "notifications/resources/updated"),
+        () = announce => {}
+    }
+}
+
+#[tokio::test]
 async fn a_change_of_the_settings_holds_in_open_streams() {
     let site = Site::start(json!({})).await;
     let token = site.provider.token(json!({}));
