@@ -8,7 +8,7 @@ const PATIENCE = 120_000;
 
 /** The machine's own Chromium, which `CHROMIUM` names. It can resolve no host but this one. */
 export function launch(): Promise<Browser> {
-  const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"];
   return chromium.launch({ executablePath: process.env.CHROMIUM, args, timeout: PATIENCE });
 }
 

@@ -99,7 +99,8 @@ impl Gateway {
 impl Access {
     /// This access under the token of `other`, if that is another token of the same person.
     pub(crate) fn refreshed_by(&self, other: &Access) -> Option<Access> {
-        let (Subject::Person(own), Subject::Person(others)) = (&self.caller.subject, &other.caller.subject) else {
+        let (Subject::Person(own), Subject::Person(others)) = (&self.caller.subject, &other.caller.subject)
+        else {
             return None;
         };
         (own == others && own.record() != others.record()).then(|| {

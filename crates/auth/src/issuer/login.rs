@@ -1,9 +1,11 @@
 //! Signing a browser in with OpenID Connect: the code flow, with PKCE, `state` and `nonce`.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::Request;
 use http::header::AUTHORIZATION;
 use jiff::Timestamp;
@@ -11,9 +13,9 @@ use oauth2::basic::{
     BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType,
 };
 use oauth2::{
-    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, ExtraTokenFields, HttpRequest,
-    HttpResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RequestTokenError, Scope,
-    StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
+    AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken,
+    ExtraTokenFields, HttpRequest, HttpResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl,
+    RequestTokenError, Scope, StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,6 +23,7 @@ use toolyard_config::ConsoleClient;
 use toolyard_policy::{KeyHash, PersonRecord};
 
 use super::claims::Claims;
+use super::keys::KeySource;
 use super::web::Metadata;
 use super::{BadToken, Issuer, Token};
 
@@ -39,6 +42,24 @@ struct IdToken {
 }
 
 impl ExtraTokenFields for IdToken {}
+
+/// Carries the requests of `oauth2` through our own client, with its address guard.
+struct Through(Arc<KeySource>);
+
+impl<'c> AsyncHttpClient<'c> for Through {
+    type Error = LoginError;
+    type Future = BoxFuture<'static, Result<HttpResponse, LoginError>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        let (source, url, request) = (self.0.clone(), request.uri().to_string(), request.map(Bytes::from));
+        Box::pin(async move {
+            let (status, body) = source.web().send(&url, request).await.map_err(LoginError::Provider)?;
+            let mut response = HttpResponse::new(body.to_string().into_bytes());
+            *response.status_mut() = status;
+            Ok(response)
+        })
+    }
+}
 
 /// A sign-in that has begun. The browser that began it keeps this, sealed, and nobody else can finish it.
 #[derive(Serialize, Deserialize)]
@@ -119,9 +140,8 @@ impl Issuer {
 
         let user_claim = console.user_claim.as_ref().unwrap_or(&self.settings.user_claim);
         let wanted = [Some(user_claim), self.settings.teams_claim.as_ref(), console.admin_claim.as_ref()];
-        if wanted.into_iter().flatten().any(|name| claims.get(name).is_none())
-            && let Some(endpoint) = &metadata.userinfo_endpoint
-        {
+        let lacks_one = wanted.into_iter().flatten().any(|name| claims.get(name).is_none());
+        if lacks_one && let Some(endpoint) = &metadata.userinfo_endpoint {
             self.add_user_info(&mut claims, endpoint, &tokens).await?;
         }
         let mut record = claims.person(&self.settings, user_claim, self.terms, after(console.session))?;
@@ -142,16 +162,11 @@ impl Issuer {
         let client = client(console, &login.redirect)?
             .set_token_uri(TokenUrl::from_url(web.endpoint(endpoint).map_err(LoginError::Provider)?))
             .set_auth_type(if takes_basic { AuthType::BasicAuth } else { AuthType::RequestBody });
-        let send = |request: HttpRequest| async move {
-            let (status, body) =
-                web.send(endpoint, request.map(Bytes::from)).await.map_err(LoginError::Provider)?;
-            let mut response = HttpResponse::new(body.to_string().into_bytes());
-            *response.status_mut() = status;
-            Ok::<_, LoginError>(response)
-        };
+        let through = Through(self.keys.clone());
         let exchange = client.exchange_code(AuthorizationCode::new(code));
         let exchange = exchange.set_pkce_verifier(PkceCodeVerifier::new(login.verifier.clone()));
-        exchange.request_async(&send).await.map_err(|error| match error {
+        let answer: BoxFuture<'_, _> = Box::pin(exchange.request_async(&through));
+        answer.await.map_err(|error| match error {
             RequestTokenError::ServerResponse(refused) => refusal(refused.error().as_ref()),
             RequestTokenError::Request(error) => error,
             _ => LoginError::Provider("the answer of its token endpoint cannot be read".to_owned()),

@@ -147,7 +147,8 @@ impl Watcher {
             let Some(target) = locate(access, server, own_uri) else { return false };
             if let Some(refreshed) = access.refreshed_by(stream) {
                 moved.push((uri.clone(), Arc::new(refreshed), target));
-            } else if !target.server.lane(access).is_ok_and(|lane| lane.is_some_and(|lane| held.is_on(&lane))) {
+            } else if !target.server.lane(access).is_ok_and(|lane| lane.is_some_and(|lane| held.is_on(&lane)))
+            {
                 moved.push((uri.clone(), access.clone(), target));
             }
             true

@@ -7,6 +7,7 @@ mod deploy;
 mod launchers;
 mod lint;
 mod monitoring;
+mod oauth;
 mod openapi;
 mod postgres;
 mod replicas;
@@ -44,6 +45,8 @@ enum Part {
     Assertions,
     /// The Python SDK, through toolyard, to a real Alertmanager as a REST API
     Openapi,
+    /// Signing in at real OpenID providers, with the Python SDK and with Chromium
+    Oauth,
     /// Servers that npx and uvx fetch: the quick start, and a tenant's sandbox
     Launchers,
     /// The MCP conformance suite, with toolyard as server and as client
@@ -74,6 +77,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
             Part::Sdks => sdks::run(&mut suite),
             Part::Assertions => assertions::run(&mut suite),
             Part::Openapi => openapi::run(&mut suite),
+            Part::Oauth => oauth::run(&mut suite),
             Part::Launchers => launchers::run(&mut suite),
             Part::Conformance => conformance::run(&mut suite),
             Part::Console => console::run(&mut suite),

@@ -8,7 +8,8 @@ use super::*;
 const MARKER: &str = "acmes_own";
 
 /// The routes that need no session.
-const OPEN: &[&str] = &["", "console.css", "console.js", "icon.svg", "sign-in"];
+const OPEN: &[&str] =
+    &["", "console.css", "console.js", "icon.svg", "sign-in", "sign-in-provider", "signed-in"];
 
 /// Each route's name, and whether it takes a form.
 fn routes() -> Vec<(&'static str, bool)> {

@@ -86,7 +86,8 @@ async fn a_subscription_outlasts_the_token_that_made_it() {
     let (first, _) = with_short_token(&site, subscribe).await;
     eventually("its expiry", async || (site.status(&first).await == 401).then_some(())).await;
 
-    let mut stream = site.yard.http("GET", "/mcp").key(&lasting).header("mcp-session-id", &session).open().await;
+    let mut stream =
+        site.yard.http("GET", "/mcp").key(&lasting).header("mcp-session-id", &session).open().await;
     let announce = eventually("an update to arrive", async || {
         site.mock.announce_update("note://a").await;
         None::<()>
