@@ -40,6 +40,12 @@ const MENU: &[(&str, &[Entry])] = &[
                 Visit::is_master,
             ),
             (
+                "accounts",
+                "Accounts",
+                "M6.5 9.5l3-3M7 4.5l1.3-1.3a3 3 0 0 1 4.5 4.5L11.5 9M9 11.5l-1.3 1.3a3 3 0 0 1-4.5-4.5L4.5 7",
+                |_| true,
+            ),
+            (
                 "explain",
                 "Explain",
                 "M8 1.8a6.2 6.2 0 1 0 .01 0zM6.2 6.4A1.8 1.8 0 1 1 8 8.2V9m0 2.2h.01",

@@ -37,7 +37,6 @@ pub(crate) fn redirect(to: &str) -> Response {
 }
 
 /// Sends the browser to another site. The policy lets no form redirect there, so a page does.
-#[allow(dead_code)]
 pub(crate) fn leave(url: &str) -> Outcome {
     #[derive(Template)]
     #[template(path = "leave.html")]

@@ -26,6 +26,8 @@ pub struct AccountView {
     pub shared: bool,
     /// The owner has none, and uses the tenant's.
     pub borrows: bool,
+    /// An admin may connect an account for the whole tenant.
+    pub shareable: bool,
     pub issuer: Option<String>,
     pub scopes: Vec<String>,
     pub connected_at: Option<Timestamp>,
@@ -135,6 +137,7 @@ impl View<'_> {
             stored: own.iter().flatten().map(|account| account.kind).collect(),
             shared: is_shared && owner == Owner::Tenant,
             borrows: lent.is_some(),
+            shareable: is_shared,
             issuer: tokens.as_ref().and_then(|tokens| tokens.issuer.clone()),
             scopes: tokens.as_ref().map(|tokens| tokens.scopes.clone()).unwrap_or_default(),
             connected_at: own.iter().flatten().map(|account| account.connected_at).max(),
@@ -159,6 +162,7 @@ impl AccountView {
             stored: Vec::new(),
             shared: false,
             borrows: false,
+            shareable: false,
             issuer: None,
             scopes: Vec::new(),
             connected_at: None,

@@ -1,5 +1,6 @@
 //! The pages. Each module registers its routes, gathers what its template shows, and reads its forms.
 
+mod accounts;
 mod activity;
 mod approvals;
 mod attention;
@@ -22,6 +23,7 @@ mod tools;
 use crate::routes::Routes;
 
 pub(crate) fn register(routes: &mut Routes) {
+    accounts::register(routes);
     overview::register(routes);
     servers::register(routes);
     server_form::register(routes);

@@ -47,6 +47,7 @@ struct Detail<'a> {
     next_retry: Time,
     warnings: Vec<Prose>,
     may_reconnect: bool,
+    takes_account: bool,
     may_edit: bool,
     is_from_file: bool,
     reads_everything: bool,
@@ -108,6 +109,12 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
         remedy: Prose(status.remedy.clone().unwrap_or_default()),
         next_retry: Time::read(status.next_retry.as_deref()),
         warnings: status.warnings.iter().map(Prose::of).collect(),
+        takes_account: visit
+            .access
+            .tenant()
+            .state()
+            .server(status.server_id.as_str())
+            .is_some_and(|it| it.config().takes_accounts()),
         may_reconnect: visit.is_admin() && !status.disabled,
         may_edit: visit.is_admin() && !config.from_file,
         is_from_file: config.from_file,

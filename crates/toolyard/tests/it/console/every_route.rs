@@ -8,8 +8,16 @@ use super::*;
 const MARKER: &str = "acmes_own";
 
 /// The routes that need no session.
-const OPEN: &[&str] =
-    &["", "console.css", "console.js", "icon.svg", "sign-in", "sign-in-provider", "signed-in"];
+const OPEN: &[&str] = &[
+    "",
+    "console.css",
+    "console.js",
+    "icon.svg",
+    "sign-in",
+    "sign-in-provider",
+    "signed-in",
+    "connect/callback",
+];
 
 /// Each route's name, and whether it takes a form.
 fn routes() -> Vec<(&'static str, bool)> {
@@ -29,7 +37,7 @@ struct Acme {
     admin: String,
     /// Of its server, key, team, run, record, waiting call and allowance.
     ids: Vec<String>,
-    _waiting: tokio_util::task::AbortOnDropHandle<HttpResponse>,
+    _waiting: tokio_util::task::AbortOnDropHandle<std::io::Result<toolyard_testkit::HttpStream>>,
 }
 
 impl Acme {
@@ -50,7 +58,7 @@ impl Acme {
             make("/v1/runs", json!({"driver": "external", "session_id": MARKER})).await["run_id"].clone();
         let call = |tool: &str| {
             let body = json!({"server_id": server, "name": tool, "arguments": {"text": MARKER}});
-            yard.http("POST", "/mcp-rest/tools/call").key(&admin).json(body).send()
+            yard.http("POST", "/mcp-rest/tools/call").key(&admin).json(body)
         };
         let next_waiting = async || {
             eventually("a waiting call", async || read("/v1/approvals").await.as_str().map(String::from))
@@ -59,9 +67,10 @@ impl Acme {
         let allow = async {
             make(&format!("/v1/approvals/{}", next_waiting().await), json!({"choice": "always"})).await
         };
-        tokio::join!(call(MARKER), allow).0.expect(200);
+        tokio::join!(call(MARKER).send(), allow).0.expect(200);
         let record = read("/v1/audit?kind=tool_call").await;
-        let _waiting = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(call("risky")));
+        // Without a deadline, since it must wait for as long as the test takes.
+        let _waiting = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(call("risky").try_open()));
         let mut ids: Vec<_> =
             [&server, &key, &team, &run, &record, &read("/v1/approvals/always").await].map(text).into();
         ids.push(next_waiting().await);

@@ -1,5 +1,6 @@
 //! People who sign in at their tenant's identity provider.
 
+mod accounts;
 mod browser;
 mod console;
 mod discovery;
