@@ -131,7 +131,8 @@ impl IdentityProvider {
         self.state.lock().codes.insert(code.clone(), (asked["code_challenge"].clone(), token));
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.extend_pairs([("code", &code), ("state", &asked["state"]), ("iss", &self.issuer())]);
-        format!("{}?{}", asked["redirect_uri"], query.finish())
+        let redirect = &asked["redirect_uri"];
+        format!("{redirect}{}{}", if redirect.contains('?') { '&' } else { '?' }, query.finish())
     }
 }
 
