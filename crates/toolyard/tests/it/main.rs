@@ -40,6 +40,7 @@ mod monitoring;
 mod names;
 mod older_clients;
 mod openapi;
+mod openapi_bounds;
 mod outages;
 mod parked_calls;
 mod passthrough;

@@ -10,9 +10,11 @@ use toolyard_wire::{Json, Kind, Object};
 
 use super::document::Document;
 use super::schema::{COMBINATORS, Schemas, file_schema, is_binary, related};
-use super::style::{Style, escaped, scalar};
+use super::style::{Style, escaped, scalar, stem};
 use super::{items, members, text};
 
+/// With this in a `POST`, Rails, Laravel and others run another of the path's operations.
+pub(super) const METHOD_OVERRIDE: &str = "_method";
 const BINARY: &str = "application/octet-stream";
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data";
@@ -33,6 +35,7 @@ pub(super) enum Encoding {
 pub(super) struct Body {
     pub(super) encoding: Encoding,
     media_type: String,
+    /// Those of a form that the document names.
     fields: HashMap<String, Field>,
 }
 
@@ -163,11 +166,9 @@ impl Body {
         let all =
             related(document, schema, &COMBINATORS).into_iter().flat_map(|it| members(&it["properties"]));
         for (name, field) in all.take_while(|_| document.check_budget().is_ok()) {
-            if self.encoding == Encoding::Multipart
-                && related(document, field, &through).into_iter().any(is_binary)
-            {
-                self.fields.entry(name.clone()).or_default().is_file = true;
-            }
+            document.spend(name.len());
+            self.fields.entry(name.clone()).or_default().is_file |= self.encoding == Encoding::Multipart
+                && related(document, field, &through).into_iter().any(is_binary);
         }
         for (name, rules) in members(rules) {
             document.spend(name.len());
@@ -179,9 +180,20 @@ impl Body {
         }
     }
 
-    /// The `Content-Type` and the bytes.
-    pub(super) fn encode(&self, value: &Json) -> Result<(String, Bytes), String> {
+    pub(super) fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.keys().map(String::as_str)
+    }
+
+    /// The `Content-Type` and the bytes. `is_anothers` says which names are those of the other inputs.
+    pub(super) fn encode(
+        &self,
+        value: &Json,
+        is_anothers: impl Fn(&str) -> bool,
+    ) -> Result<(String, Bytes), String> {
         let bytes = match self.encoding {
+            Encoding::Json if value.as_object().is_some_and(|it| it.get(METHOD_OVERRIDE).is_some()) => {
+                return Err(format!("cannot set `{METHOD_OVERRIDE}`, which could choose another operation"));
+            }
             Encoding::Json => value.clone().into_bytes(),
             Encoding::Text if value.kind() == Kind::String => scalar(value)?.into(),
             Encoding::Text => return Err(format!("must be a string of {}", self.media_type)),
@@ -190,15 +202,33 @@ impl Body {
                 let chosen = file.media_type.filter(|_| self.media_type == BINARY);
                 return Ok((chosen.unwrap_or_else(|| self.media_type.clone()), file.contents.into()));
             }
-            Encoding::Form => self.form(&fields_of(value)?)?.into(),
-            Encoding::Multipart => return self.multipart(&fields_of(value)?),
+            Encoding::Form => self.form(&fields_of(value)?, is_anothers)?.into(),
+            Encoding::Multipart => return self.multipart(&fields_of(value)?, is_anothers),
         };
         Ok((self.media_type.clone(), bytes))
     }
 
-    fn form(&self, fields: &Object) -> Result<String, String> {
-        let (mut written, mut names) = (Vec::new(), HashSet::new());
-        names.extend(fields.iter().map(|(name, _)| name.into_owned()).chain(self.fields.keys().cloned()));
+    /// Checks that a key which a field is written under sets no other field, and no parameter.
+    fn key_check(
+        &self,
+        given: &Object,
+        is_anothers: impl Fn(&str) -> bool,
+    ) -> impl Fn(&str, &str) -> Result<(), String> {
+        let stems: HashSet<_> =
+            given.iter().map(|(name, _)| stem(&name)).chain(self.field_names().map(stem)).collect();
+        move |name: &str, key: &str| {
+            let is_sound = match stem(key) == stem(name) {
+                true => self.fields.contains_key(name) || !is_anothers(key),
+                false => !stems.contains(&stem(key)) && !is_anothers(key),
+            };
+            let why =
+                || format!("cannot set `{key:.100}` through `{name}`: it is another field or parameter");
+            is_sound.then_some(()).ok_or_else(why)
+        }
+    }
+
+    fn form(&self, fields: &Object, is_anothers: impl Fn(&str) -> bool) -> Result<String, String> {
+        let (mut written, check) = (Vec::new(), self.key_check(fields, is_anothers));
         for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
             let field = self.fields.get(&*name);
             let is_json = value.kind() == Kind::Object || field.is_some_and(Field::is_json);
@@ -208,20 +238,23 @@ impl Body {
                 Style::FORM
             });
             for (key, text) in style.pairs(&name, value, |text| style.escape(text))? {
-                if key != name && names.contains(&key) {
-                    return Err(format!("has a field `{name}` that would set the field `{key:.100}`"));
-                }
+                check(&name, &key)?;
                 written.push(format!("{}={text}", escaped(&key)));
             }
         }
         Ok(written.join("&"))
     }
 
-    fn multipart(&self, fields: &Object) -> Result<(String, Bytes), String> {
-        let (mut parts, usual) = (Vec::new(), Field::default());
+    fn multipart(
+        &self,
+        fields: &Object,
+        is_anothers: impl Fn(&str) -> bool,
+    ) -> Result<(String, Bytes), String> {
+        let (mut parts, usual, check) = (Vec::new(), Field::default(), self.key_check(fields, is_anothers));
         for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
             let field = self.fields.get(&*name).unwrap_or(&usual);
             let made = field.parts(&name, value).map_err(|why| format!("has a field `{name}` that {why}"))?;
+            made.iter().try_for_each(|part| check(&name, &part.name))?;
             parts.extend(made);
         }
         let parts: Vec<_> = parts.into_iter().map(Part::encode).collect();

@@ -1,6 +1,7 @@
 //! A parsed document: its version, its references, and the bound on how far it may expand.
 
 use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -10,7 +11,10 @@ use super::{Api, MAX_NOTES, items, members, text};
 
 /// A part that many operations refer to is copied into each, and counts each time.
 const MAX_EXPANDED_BYTES: usize = 48 << 20;
-const MAX_YAML_NODES: usize = 4_000_000;
+/// What is only looked at costs no bytes, yet a large part may be looked at once for each reference to it.
+const LONGEST_READING: Duration = Duration::from_secs(20);
+/// In memory, a value takes some thirty times the bytes of `0,`.
+const MAX_NODES: usize = 4_000_000;
 const MAX_HOPS: usize = 16;
 /// What a value counts for, besides its text.
 const NODE_BYTES: usize = 4;
@@ -19,6 +23,7 @@ pub(super) struct Document {
     pub(super) root: Value,
     pub(super) is_swagger: bool,
     spent: Cell<usize>,
+    deadline: Instant,
     notes: RefCell<Vec<String>>,
 }
 
@@ -33,7 +38,8 @@ impl Document {
         if !is_swagger && !version("openapi").starts_with('3') {
             return Err("it does not begin with `swagger: \"2.0\"` or `openapi: 3.x`".into());
         }
-        Ok(Document { root, is_swagger, spent: Cell::new(0), notes: RefCell::default() })
+        let deadline = Instant::now() + LONGEST_READING;
+        Ok(Document { root, is_swagger, spent: Cell::new(0), deadline, notes: RefCell::default() })
     }
 
     /// The first server, with its variables at their defaults.
@@ -100,6 +106,9 @@ impl Document {
         if self.spent() > MAX_EXPANDED_BYTES {
             return Err(format!("its operations expand to more than {} MiB", MAX_EXPANDED_BYTES >> 20));
         }
+        if Instant::now() > self.deadline {
+            return Err(format!("its operations take more than {LONGEST_READING:?} to expand"));
+        }
         Ok(())
     }
 
@@ -136,6 +145,9 @@ fn tree(text: &str) -> Result<Value, String> {
     match text.trim_start().bytes().next() {
         None => Err("it is empty".into()),
         Some(b'<') => Err("it is a web page, not the JSON or YAML that the page shows".into()),
+        Some(b'{') if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_NODES => {
+            Err(format!("it has more than {MAX_NODES} values"))
+        }
         Some(b'{') => serde_json::from_str(text)
             .or_else(|fault| yaml(text).map_err(|_| format!("it is not valid JSON: {fault}"))),
         Some(_) => yaml(text),
@@ -144,7 +156,7 @@ fn tree(text: &str) -> Result<Value, String> {
 
 fn yaml(text: &str) -> Result<Value, String> {
     let mut budget = serde_saphyr::Budget::default();
-    (budget.max_nodes, budget.max_events) = (MAX_YAML_NODES, 2 * MAX_YAML_NODES);
+    (budget.max_nodes, budget.max_events) = (MAX_NODES, 2 * MAX_NODES);
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);

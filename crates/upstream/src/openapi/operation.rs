@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use http::{HeaderName, Method};
 use serde_json::{Value, json};
-use toolyard_wire::{Json, Object};
+use toolyard_wire::{Json, Kind, Object};
 
 use super::body::{Body, Described, Encoding, is_media_type, media_types};
 use super::document::Document;
 use super::path::Template;
-use super::schema::Schemas;
+use super::schema::{Schemas, containers};
 use super::style::Style;
 use super::{Site, items, members, plain_name, text};
 
@@ -39,6 +39,8 @@ pub(super) struct Input {
     pub(super) place: Place,
     pub(super) style: Style,
     pub(super) required: bool,
+    /// Whether it may be a list or an object, whose parts are written as values and names of their own.
+    pub(super) containers: &'static [Kind],
     schema: Json,
 }
 
@@ -77,7 +79,8 @@ impl Operation {
         }
         for name in template.parameters() {
             if !inputs.iter().any(|input| matches!(input.place, Place::Path) && input.name == name) {
-                inputs.push(Input::new(name, Place::Path, Style::read(&Value::Null, false, false), true));
+                let input = Input::new(name, Place::Path, Style::read(&Value::Null, false, false), true);
+                inputs.push(Input { containers: &[], ..input });
                 converted.push((json!({"type": "string"}), &Value::Null));
             }
         }
@@ -142,6 +145,7 @@ impl Input {
             place,
             style,
             required,
+            containers: &[Kind::Array, Kind::Object],
             schema: Json::EMPTY_OBJECT,
         }
     }
@@ -172,7 +176,8 @@ impl Input {
             None => (usual, parameter.get("schema").unwrap_or(parameter)),
         };
         let required = parameter["required"] == true || matches!(place, Place::Path);
-        Ok(Some((Input::new(name, place, style, required), schema)))
+        let input = Input::new(name, place, style, required);
+        Ok(Some((Input { containers: containers(document, schema), ..input }, schema)))
     }
 }
 

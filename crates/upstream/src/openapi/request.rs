@@ -1,14 +1,17 @@
 //! From a tool's arguments to an HTTP request. An argument fills its own place, and can reach no other.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use percent_encoding::percent_decode_str;
-use toolyard_wire::{Json, Object};
+use toolyard_wire::{Json, Kind, Object};
 use url::Url;
 
+use super::body::METHOD_OVERRIDE;
 use super::operation::{Input, Operation, Place};
-use super::style::escaped;
+use super::style::{escaped, stem};
 use super::{Api, ApiSource, OpenApi, path};
 use crate::HttpConfig;
 
@@ -122,7 +125,8 @@ impl Api {
                         headers.insert(name.clone(), header_value(&text)?);
                     }
                     Place::Body(rules) => {
-                        let (media_type, bytes) = rules.encode(value)?;
+                        let (media_type, bytes) =
+                            rules.encode(value, |key| is_anothers(operation, site, input, key))?;
                         headers.insert(CONTENT_TYPE, header_value(&media_type)?);
                         body = bytes;
                     }
@@ -179,6 +183,10 @@ fn check(operation: &Operation, site: &Site, arguments: &Object) -> Result<(), S
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
             return Err(format!("there is no argument `{name:.100}`; this tool takes {known}"));
         };
+        let kind = value.kind();
+        if matches!(kind, Kind::Array | Kind::Object) && !input.containers.contains(&kind) {
+            return Err(format!("`{name}` cannot be {kind}"));
+        }
         head_bytes += if matches!(input.place, Place::Body(_)) { 0 } else { value.as_bytes().len() };
     }
     if head_bytes > MAX_HEAD_BYTES {
@@ -196,26 +204,40 @@ fn check(operation: &Operation, site: &Site, arguments: &Object) -> Result<(), S
 
 /// An object's members become names of their own, so they must not be those of another parameter.
 fn pairs(operation: &Operation, site: &Site, input: &Input, value: &Json) -> Result<Vec<String>, String> {
-    let is_anothers = |key: &str| {
-        let stem = key.split('[').next().unwrap_or_default();
-        let others = operation.inputs.iter().filter(|other| other.name != input.name);
-        let mut others = others.filter(|other| matches!(other.place, Place::Query | Place::Cookie));
-        others.any(|other| [key, stem].iter().any(|key| other.name.eq_ignore_ascii_case(key)))
-            || [&site.query, &operation.path.query].iter().any(|fixed| has_pair(fixed, '&', stem))
-            || has_pair(&site.cookies, ';', stem)
-            || stem.eq_ignore_ascii_case("_method")
-    };
-    let write = |(key, text): (String, String)| match key != input.name && is_anothers(&key) {
+    let write = |(key, text): (String, String)| match key != input.name
+        && is_anothers(operation, site, input, &key)
+    {
         true => Err(format!("cannot set `{key:.100}`, which is another parameter")),
         false => Ok(format!("{}={text}", escaped(&key))),
     };
     input.style.pairs(&input.name, value, |text| input.style.escape(text))?.into_iter().map(write).collect()
 }
 
+/// Whether a server could take `key`, which `input` writes, for something else. Many read the query, the cookies
+/// and a form as one set of names.
+fn is_anothers(operation: &Operation, site: &Site, input: &Input, key: &str) -> bool {
+    let (wanted, is_body) = (stem(key), matches!(input.place, Place::Body(_)));
+    // `filter[a]` and `filter[b]` may be two parameters.
+    let is_own = !is_body && wanted == stem(&input.name);
+    let is_meant = |name: &str| name.eq_ignore_ascii_case(key) || (!is_own && stem(name) == wanted);
+    let is_set = |other: &Input| match &other.place {
+        Place::Query | Place::Cookie => (is_body || other.name != input.name) && is_meant(&other.name),
+        Place::Body(body) => !is_body && body.field_names().any(is_meant),
+        Place::Path | Place::Header(_) => false,
+    };
+    let queries = names(&site.query, '&').chain(names(&operation.path.query, '&'));
+    is_meant(METHOD_OVERRIDE)
+        || operation.inputs.iter().any(is_set)
+        || queries.chain(names(&site.cookies, ';')).any(|name| is_meant(&name))
+}
+
 fn has_pair(pairs: &str, between: char, name: &str) -> bool {
-    let mut names = pairs.split(between).filter_map(|pair| pair.trim().split('=').next());
-    !pairs.is_empty()
-        && names.any(|known| percent_decode_str(known).decode_utf8_lossy().eq_ignore_ascii_case(name))
+    names(pairs, between).any(|known| known.eq_ignore_ascii_case(name))
+}
+
+fn names(pairs: &str, between: char) -> impl Iterator<Item = Cow<'_, str>> {
+    let names = pairs.split(between).filter_map(|pair| pair.trim().split('=').next());
+    names.filter(|name| !name.is_empty()).map(|name| percent_decode_str(name).decode_utf8_lossy())
 }
 
 fn header_value(text: &str) -> Result<HeaderValue, String> {

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
+use toolyard_wire::Kind;
 
 use super::document::Document;
 use super::{items, members, plain_name, text};
@@ -260,6 +261,24 @@ pub(super) fn file_schema(description: Value) -> Value {
         },
         "additionalProperties": false,
     })
+}
+
+/// Which of lists and objects a schema takes. One that names no type takes both.
+pub(super) fn containers(document: &Document, schema: &Value) -> &'static [Kind] {
+    let mut types = Vec::new();
+    for part in related(document, schema, &COMBINATORS) {
+        types.extend(part["type"].as_str());
+        types.extend(items(&part["type"]).iter().take(TYPES.len()).map(text));
+        types.extend(part.get("items").map(|_| "array"));
+        types.extend(part.get("properties").or(part.get("additionalProperties")).map(|_| "object"));
+    }
+    let is_open = types.iter().all(|kind| *kind == "null");
+    match (is_open || types.contains(&"array"), is_open || types.contains(&"object")) {
+        (true, true) => &[Kind::Array, Kind::Object],
+        (true, false) => &[Kind::Array],
+        (false, true) => &[Kind::Object],
+        (false, false) => &[],
+    }
 }
 
 /// `schema`, and those that it leads to through references and these keywords.

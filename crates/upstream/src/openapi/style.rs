@@ -168,6 +168,12 @@ pub(super) fn scalar(value: &Json) -> Result<String, String> {
     }
 }
 
+/// The parameter that a name may set: Rack and `qs` read `a[b]` and `[a]` as `a`, and PHP reads `a.b` as `a_b`.
+pub(super) fn stem(name: &str) -> String {
+    let first = name.trim_start().split(['[', ']', '\0']).find(|part| !part.is_empty());
+    first.unwrap_or_default().replace(['.', ' '], "_").to_lowercase()
+}
+
 pub(super) fn escaped(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
