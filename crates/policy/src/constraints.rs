@@ -184,7 +184,7 @@ fn members(level: Value) -> Result<Map<String, Value>, String> {
 }
 
 /// Closes the two ways in which a schema allows more than its author thinks: a misspelt keyword is ignored, and
-/// `pattern` and its like pass any value of another type.
+/// `pattern`, `not` and their like pass any value of another type.
 fn tighten(schema: &mut Value, implies_type: bool) -> Result<(), String> {
     let keywords = match schema {
         Value::Array(branches) => return branches.iter_mut().try_for_each(|it| tighten(it, implies_type)),
@@ -207,10 +207,33 @@ fn tighten(schema: &mut Value, implies_type: bool) -> Result<(), String> {
             ));
         }
     }
+    if types.is_empty() && !keywords.contains_key("enum") && !keywords.contains_key("const") {
+        keywords.get("not").into_iter().for_each(|excluded| add_types_of_values(excluded, &mut types));
+    }
     if implies_type && !types.is_empty() {
         keywords.entry("type").or_insert(json!(types));
     }
     Ok(())
+}
+
+/// Of the values that `schema` lists. Whoever rules out `"main"` does not mean to let `["main"]` or `null` in.
+fn add_types_of_values(schema: &Value, types: &mut Vec<&str>) {
+    for value in schema["enum"].as_array().into_iter().flatten().chain(schema.get("const")) {
+        let kind = match value {
+            Value::Null => continue,
+            Value::Bool(_) => "boolean",
+            Value::Number(_) => "number",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        if !types.contains(&kind) {
+            types.push(kind);
+        }
+    }
+    for branch in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[*keyword].as_array()).flatten() {
+        add_types_of_values(branch, types);
+    }
 }
 
 #[cfg(test)]

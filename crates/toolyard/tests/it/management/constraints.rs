@@ -75,6 +75,27 @@ async fn a_constraint_cannot_be_dodged() {
 }
 
 #[tokio::test]
+async fn a_value_that_is_ruled_out_does_not_pass_as_another_type() {
+    let mock = repository();
+    let mut config = one_server(mock.entry(Transport::Http));
+    let push =
+        json!({"repo": {"not": {"enum": ["prod", "7"]}}, "force": {"not": {"anyOf": [{"const": true}]}}});
+    config["keys"]["ann"]["object_permission"] =
+        json!({"mcp_servers": ["up"], "mcp_tool_constraints": {"up": {"push": push}}});
+    let yard = serve(config).await;
+    for (arguments, status) in [
+        (json!({"repo": "dev", "force": false}), 200),
+        (json!({"repo": ["prod"], "force": false}), 403),
+        (json!({"repo": 7, "force": false}), 403),
+        (json!({"repo": null, "force": false}), 403),
+        (json!({"repo": "dev", "force": "true"}), 403),
+    ] {
+        crate::rest::call(&yard, "up", "push", arguments).key(ANN).send().await.expect(status);
+    }
+    assert_eq!(mock.requests("tools/call").len(), 1);
+}
+
+#[tokio::test]
 async fn those_of_key_team_user_organization_end_user_and_run_all_hold() {
     let (site, mock) = (Site::sqlite().await, repository());
     let admin = site.master();
