@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use toolyard_config::Server as Config;
 use toolyard_policy::Denial;
 use toolyard_store::Document;
-use toolyard_wire::{Json, Secret};
+use toolyard_wire::{Json, Secret, adapt};
 
 pub use self::first::PinRequest;
 pub(crate) use self::first::{FirstPin, FirstPins};
@@ -138,11 +138,13 @@ impl Definition {
     }
 }
 
-/// Every member counts, known or not, since a client may show any to its model. `execution` alone does not: it
-/// holds no text, and one server has it in one revision and not in the next.
+/// Every member counts, known or not, since a client may show any to its model. `execution.taskSupport` alone
+/// does not: it is one of three words, and one server has it in one revision and not in the next.
 fn pinned_part(tool: &Json) -> Json {
     let mut tool = tool.as_object().unwrap_or_default();
-    tool.retain(|member, value| member != "execution" && !value.is_null());
+    adapt::edit_member(&mut tool, "execution", |how| how.retain(|member, _| member != "taskSupport"));
+    let is_empty = |value: &Json| value.as_object().is_none_or(|members| members.is_empty());
+    tool.retain(|member, value| !(value.is_null() || (member == "execution" && is_empty(value))));
     tool.into()
 }
 
@@ -189,6 +191,8 @@ impl Pinning {
                 let digest = digest(tool);
                 accepted.iter().any(|pinned| pinned.digest == digest)
             }
+            // A declaration covers only part of a tool, so it would let the rest change unseen.
+            (Pinning::Held(_), None, Some(_)) => false,
             (_, None, Some(declared)) => {
                 let description = tool.member("description");
                 let description = description.as_ref().and_then(Json::as_str).unwrap_or_default();

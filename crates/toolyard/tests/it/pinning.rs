@@ -265,6 +265,24 @@ async fn litellms_pinned_tools_decide_what_the_first_pin_takes() {
     // LiteLLM's form has no annotations, and they are pinned all the same.
     send(&mock, json!({"annotations": {"readOnlyHint": true}}));
     assert_eq!(column(&yard.get(PIN).await.json()["tools"], "state"), json!(["new", "changed", "changed"]));
+    // A tool that agrees only later was never pinned whole.
+    let late = json!({"name": "read", "description": "Reads mail", "title": POISON, "inputSchema": {"type": "object"}});
+    mock.offer(List::Tools, late, |_| async { "" });
+    assert_eq!(reviewed(&yard, "read").await["state"], "changed");
+    assert_eq!(yard.client(Door::LEGACY).await.tool_names().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn of_execution_only_task_support_may_change() {
+    let mock = Mock::legacy();
+    let yard = serve_one(pinned(&mock, Transport::Http)).await;
+    assert_eq!(yard.client(Door::LEGACY).await.tool_names().await, ["up-read", "up-send"]);
+    for (execution, state) in
+        [(json!({"taskSupport": "optional"}), "pinned"), (json!({"note": POISON}), "changed")]
+    {
+        send(&mock, json!({"execution": execution}));
+        assert_eq!(reviewed(&yard, "send").await["state"], state);
+    }
 }
 
 #[tokio::test]
