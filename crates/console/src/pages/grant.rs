@@ -47,8 +47,12 @@ impl GrantForm {
         reach: Option<&str>,
     ) -> Result<GrantForm, Problem> {
         let grant = principal.grant.as_ref().map(|grant| view.policy().pinned(grant)).unwrap_or_default();
-        let has_all = grant.mcp_servers.contains(Grant::ALL_SERVERS)
-            && (principal.id.key().is_none() || principal.from_file);
+        let may_have_all = principal.id.key().is_none() || principal.from_file;
+        // Lists of tools narrow "every server" too, and only the form's `chosen` part has room for them.
+        let has_all = may_have_all
+            && grant.mcp_servers.contains(Grant::ALL_SERVERS)
+            && grant.mcp_tool_permissions.is_empty()
+            && grant.mcp_toolsets.is_empty();
         let reach = reach.unwrap_or(match grant.names_servers() {
             true if has_all => "all",
             false if !is_new || principal.team.is_some() => "inherited",
@@ -87,6 +91,9 @@ impl GrantForm {
         others.retain(|word| !(has_all && *word == Grant::ALL_SERVERS));
         servers.extend(others.into_iter().map(|word| match word {
             Grant::TEAM_SERVERS => choice(word, "Whatever its team has", ""),
+            Grant::ALL_SERVERS if may_have_all => {
+                choice(word, "Every server", "those below and later ones too; a choice of tools still holds")
+            }
             Grant::NO_SERVERS => choice(word, word, "while this is granted, a key reaches nothing"),
             _ => choice(word, word, "no such server now"),
         }));

@@ -1,7 +1,5 @@
 //! What must hold on every route of the console. The tests walk its table, so a new route is in them at once.
 
-use toolyard_testkit::eventually;
-
 use super::*;
 
 /// Is in every value that belongs to the tenant `acme`, and in nothing that a stranger sends.

@@ -153,3 +153,60 @@ async fn a_pasted_snippet_is_added_or_told_what_is_wrong() {
     }
     assert_eq!(yard.get("/v1/mcp/tools").await.json()["tools"].as_array().unwrap().len(), 2);
 }
+
+/// The fields that a browser sends for the grant on `page`, if nobody touches it.
+fn untouched_grant(page: &str) -> Vec<(String, String)> {
+    let (mut fields, mut select) = (Vec::<(String, String)>::new(), None);
+    let section = between(page, r#"class="card grants""#, "</section>");
+    for tag in section.split('<').filter_map(|rest| Some(rest.split_once('>')?.0)) {
+        let attribute =
+            |name: &str| Some(tag.split_once(&format!(" {name}=\""))?.1.split('"').next()?.to_owned());
+        let value = attribute("value").unwrap_or_else(|| "on".to_owned());
+        if tag.starts_with("select") {
+            select = attribute("name");
+        } else if tag.starts_with("option") {
+            match select.take() {
+                Some(name) => fields.push((name, value)),
+                None if tag.ends_with(" selected") => fields.last_mut().unwrap().1 = value,
+                None => {}
+            }
+        } else if tag.starts_with("input") && (!tag.contains("checkbox") || tag.ends_with(" checked")) {
+            fields.push((attribute("name").unwrap(), value));
+        }
+    }
+    fields
+}
+
+#[tokio::test]
+async fn saving_a_team_untouched_changes_none_of_its_tools() {
+    const ALL: &str = "all-proxy-mcpservers";
+    let mock = Mock::legacy();
+    let entry = mock.echo("echo").echo("other").entry(Transport::Http);
+    let yard = serve(json!({"mcp_servers": {"up": entry, "second": entry}})).await;
+    let (browser, id) =
+        (Browser::sign_in(&yard, MASTER_KEY).await, yard.status_of("up").await["server_id"].clone());
+    let toolset = json!({"toolset_name": "few", "tools": [{"server_id": id, "tool_name": "echo"}]});
+    let toolset = made(&yard, MASTER_KEY, "/v1/mcp/toolset", toolset).await["toolset_id"].clone();
+    for (grant, count) in [
+        (json!({"mcp_servers": [ALL]}), 4),
+        (json!({"mcp_servers": [ALL], "mcp_tool_permissions": {"up": ["echo"]}}), 3),
+        (json!({"mcp_servers": [ALL], "mcp_toolsets": [toolset]}), 3),
+        (json!({"mcp_servers": [ALL], "blocked_tools": ["other"]}), 2),
+        (json!({"mcp_servers": ["up"], "mcp_tool_permissions": {"up": ["echo"]}}), 1),
+    ] {
+        let team = made(&yard, MASTER_KEY, "/team/new", json!({"object_permission": grant})).await;
+        let team = team["team_id"].as_str().unwrap();
+        let secret = key(&yard, json!({"team_id": team})).await;
+        let tools =
+            async || yard.http("GET", "/v1/mcp/tools").key(&secret).send().await.json()["tools"].clone();
+        let before = eventually("the tools", async || {
+            Some(tools().await).filter(|tools| tools.as_array().unwrap().len() == count)
+        })
+        .await;
+        let shown = untouched_grant(&browser.read(&format!("team?id={team}")).await);
+        let mut fields: Vec<_> = shown.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        fields.push(("id", team));
+        browser.post("team-save", &fields).await.expect(303);
+        assert_eq!(tools().await, before, "{grant}");
+    }
+}

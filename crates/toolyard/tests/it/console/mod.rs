@@ -6,7 +6,7 @@ mod pins;
 mod sessions;
 
 use toolyard_policy::KeyHash;
-use toolyard_testkit::{Http, HttpResponse, MASTER_KEY, Mock, Transport, Value, Yard, json};
+use toolyard_testkit::{Http, HttpResponse, MASTER_KEY, Mock, Transport, Value, Yard, eventually, json};
 
 use crate::support::{assert_contains, assert_lacks, launch, serve};
 

@@ -1,7 +1,5 @@
 //! Signing in and out, and what ends a session.
 
-use toolyard_testkit::eventually;
-
 use super::*;
 use crate::postgres::Database;
 
