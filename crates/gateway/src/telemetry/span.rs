@@ -142,13 +142,12 @@ impl Span {
         self.data.name = format!("{} {name:.256}", kind.method());
     }
 
-    /// What a server itself said may quote the arguments, so it is left out.
     pub(super) fn end_serving(&mut self, outcome: Outcome, error: Option<&CallError>) {
         self.data.error = None;
         match error.map(|error| (error, error.failure())) {
             Some((_, Failure::Rpc(own) | Failure::VisitFirst(own))) => self.fail_with_code(own.code),
             Some((error, _)) => {
-                self.data.error = Some((outcome.name().to_owned(), format!("{:.1024}", error.to_string())))
+                self.data.error = Some((outcome.name().to_owned(), format!("{:.1024}", described(error))))
             }
             None if outcome == Outcome::ToolError => self.fail(outcome.name()),
             None => {}
@@ -162,6 +161,25 @@ impl Span {
     fn fail_with_code(&mut self, code: impl ToString) {
         self.set("rpc.response.status_code", &code.to_string());
         self.fail(&code.to_string());
+    }
+}
+
+/// An error's own text only where it is known to quote neither a server nor the arguments.
+fn described(error: &CallError) -> String {
+    match error.failure() {
+        Failure::Caller(_)
+        | Failure::Unknown
+        | Failure::Hidden(_)
+        | Failure::Ambiguous(_)
+        | Failure::Limit(_)
+        | Failure::Unrecorded(_)
+        | Failure::Outdated => error.to_string(),
+        Failure::Server(trouble) => match trouble.http_status() {
+            Some(status) => format!("The server answered HTTP {status}"),
+            None => format!("The server gave no answer ({})", trouble.outcome()),
+        },
+        Failure::Unapproved(_) => "The call was not approved".to_owned(),
+        _ => "The arguments were refused".to_owned(),
     }
 }
 

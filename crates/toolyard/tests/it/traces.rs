@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use toolyard_testkit::process::Signal;
-use toolyard_testkit::{Door, HttpReply, Launch, Mock, Transport, Value, eventually, json};
+use toolyard_testkit::{Door, HttpReply, Launch, List, Mock, Transport, Value, eventually, json};
 
 use crate::support::{Route, assert_contains, assert_lacks, launch, one_server, patient};
 
@@ -149,4 +149,24 @@ async fn with_traces_off_a_server_gets_only_what_the_caller_put_in_meta() {
             assert_contains(yard.logs(), "traces are off: OTEL_EXPORTER_OTLP_PROTOCOL");
         }
     }
+}
+
+#[tokio::test]
+async fn no_span_quotes_a_servers_error_or_refused_arguments() {
+    let (mock, collector) = (Mock::legacy(), collector());
+    let schema = json!({"type": "object", "additionalProperties": {"type": "integer"}});
+    mock.offer(List::Tools, json!({"name": "strict", "inputSchema": schema}), |_| async { "" });
+    mock.echo("crash").intercept(|sent| {
+        let said = format!("cannot handle {}", sent.params()["arguments"]);
+        (sent.params()["name"] == "crash").then(|| HttpReply::status(500).chunk(said))
+    });
+    let entry = mock.entry_with(Transport::Http, json!({"validate_arguments": true}));
+    let yard = traced(&collector, entry).serve().await;
+    let client = yard.client(Door::LEGACY).await;
+    for tool in ["up-crash", "up-strict"] {
+        client.call(tool, json!({"private-name": "private-value"})).await;
+    }
+    let all = json!(await_spans(&collector, 3).await).to_string();
+    assert_lacks(&all, "private-");
+    ["HTTP 500", "arguments were refused"].iter().for_each(|part| assert_contains(&all, part));
 }
