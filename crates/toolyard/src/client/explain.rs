@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use anyhow::ensure;
-use toolyard_policy::KeyHash;
 
 use super::api::{Api, query};
+use super::key::alias_or_hash;
 use crate::output::{self, cell, items};
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub(crate) struct Options {
     tool: String,
     /// A JSON object, for the rules about arguments
     arguments: Option<String>,
-    /// The key that would call: its alias, its hash or itself [default: the key that asks]
+    /// The key that would call: its alias, its hash as `key list` shows it, or itself [default: the key that asks]
     #[arg(long = "for", value_name = "KEY")]
     caller: Option<String>,
     /// The end user that it would call for
@@ -26,9 +26,10 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {
-    // A key itself must not end up in a proxy's log of URLs.
-    let key =
-        options.caller.map(|key| if key.starts_with("sk-") { KeyHash::of(&key).to_string() } else { key });
+    let key = match options.caller {
+        Some(name) => Some(alias_or_hash(api, name).await?),
+        None => None,
+    };
     let query = query([
         ("tool", Some(options.tool.as_str())),
         ("key", key.as_deref()),

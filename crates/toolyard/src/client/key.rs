@@ -154,6 +154,15 @@ pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {
     }
 }
 
+/// What to send for `name` to a route that takes an alias or a whole hash.
+pub(super) async fn alias_or_hash(api: &Api, name: String) -> anyhow::Result<String> {
+    if name.starts_with("sk-") || may_begin_hash(&name) { Named { name }.hash(api).await } else { Ok(name) }
+}
+
+fn may_begin_hash(name: &str) -> bool {
+    name.len() >= SHORT_HASH && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 impl Named {
     /// Only the hash is sent on, so that a key is never in a URL or an error.
     async fn hash(&self, api: &Api) -> anyhow::Result<String> {
@@ -166,7 +175,7 @@ impl Named {
             return Ok(KeyHash::of(name).to_string());
         }
         let mut found = list(api, &query([("key_alias", Some(name))])).await?;
-        if found.is_empty() && name.len() >= SHORT_HASH && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if found.is_empty() && may_begin_hash(name) {
             found = list(api, "").await?;
             found.retain(|key| cell(&key["token"]).starts_with(name));
         }

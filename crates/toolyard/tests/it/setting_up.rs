@@ -84,8 +84,10 @@ async fn the_exit_code_tells_the_kinds_of_failure_apart_and_a_pipe_gets_no_colou
     let mut config = one_server(mock.echo("echo").echo("drop").entry(Transport::Http));
     config["keys"]["ann"]["object_permission"]["blocked_tools"] = json!(["drop"]);
     let yard = serve(config).await;
+    let listed = toolyard_policy::KeyHash::of(ANN).to_string();
     for (args, code, part) in [
         (&["explain", "up-echo", "--for", ANN][..], 0, "allowed"),
+        (&["explain", "up-echo", "--for", &listed[..12]], 0, "allowed"),
         (
             &["explain", "up-drop", "--for", "ann"],
             1,
