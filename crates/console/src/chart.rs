@@ -45,6 +45,8 @@ struct Drawn {
     colour: &'static str,
     class: &'static str,
     path: String,
+    /// A line's values that have no neighbour.
+    dots: String,
 }
 
 /// What the pointer shows over one slot.
@@ -70,11 +72,11 @@ impl Chart {
         let mut floors = vec![0.0; slots.len()];
         let draw = |series: &Series| {
             let heights = slots.iter().map(|slot| (series.value)(slot).map(|value| 100.0 * value / top));
-            let (class, path) = match shape {
-                Shape::Bars => ("bars", bars(heights, &mut floors)),
+            let (class, (path, dots)) = match shape {
+                Shape::Bars => ("bars", (bars(heights, &mut floors), String::new())),
                 Shape::Lines => ("line", line(heights)),
             };
-            Drawn { name: series.name, colour: series.colour, class, path }
+            Drawn { name: series.name, colour: series.colour, class, path, dots }
         };
         let read = |(place, slot): (usize, &Slot)| {
             let part =
@@ -137,15 +139,19 @@ fn bars(heights: impl Iterator<Item = Option<f64>>, floors: &mut [f64]) -> Strin
     path
 }
 
-/// Broken where there is no value. A value that stands alone is a dot.
-fn line(heights: impl Iterator<Item = Option<f64>>) -> String {
-    let (mut path, mut is_drawing) = (String::new(), false);
-    for (place, height) in heights.enumerate() {
-        if let Some(height) = height {
-            let point = format!("{} {:.1}", place * STEP + STEP / 2, 100.0 - height);
-            let _ = if is_drawing { write!(path, "L{point}") } else { write!(path, "M{point}h0") };
-        }
-        is_drawing = height.is_some();
+/// A line that is broken where there is no value, and a dot for each value that stands alone.
+fn line(heights: impl Iterator<Item = Option<f64>>) -> (String, String) {
+    let point = |(place, height): (usize, Option<f64>)| {
+        height.map(|height| format!("{} {:.1}", place * STEP + STEP / 2, 100.0 - height))
+    };
+    let points: Vec<_> = heights.enumerate().map(point).collect();
+    let (mut path, mut dots) = (String::new(), String::new());
+    for stretch in points.split(Option::is_none) {
+        let _ = match &stretch.iter().flatten().map(String::as_str).collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            [alone] => write!(dots, "M{alone}h0"),
+            several => write!(path, "M{}", several.join("L")),
+        };
     }
-    path
+    (path, dots)
 }

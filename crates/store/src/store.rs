@@ -130,9 +130,10 @@ impl Shared {
     pub(crate) fn tidy(&self, retention: Option<Duration>, carry_on: &dyn Fn() -> bool) -> Result<()> {
         documents::tidy(&self.database)?;
         runs::tidy(&self.database, carry_on)?;
-        records::tally::tidy(&self.database, carry_on)?;
+        let cutoff = retention.map(time::ago);
+        records::tally::tidy(&self.database, cutoff, carry_on)?;
         records::purge_erased(&self.database, carry_on)?;
-        retention.map_or(Ok(()), |age| records::prune(&self.database, time::ago(age), carry_on))
+        cutoff.map_or(Ok(()), |cutoff| records::prune(&self.database, cutoff, carry_on))
     }
 }
 

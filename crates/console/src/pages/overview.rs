@@ -31,6 +31,8 @@ struct Overview {
     /// The link, label and whether it is the one shown.
     windows: Vec<(String, &'static str, bool)>,
     window: &'static str,
+    /// Records are kept for less than the window.
+    is_cut_short: bool,
     health: String,
     issues: Vec<Issue>,
     more_issues: usize,
@@ -73,8 +75,12 @@ pub(super) fn register(routes: &mut Routes) {
 }
 
 async fn overview(visit: Arc<Visit>) -> Outcome {
-    let chosen = WINDOWS.into_iter().find(|(_, name, ..)| *name == visit.query.text("window"));
-    let (window, _, label, slot) = chosen.unwrap_or(WINDOWS[1]);
+    // Counts end with their records, so a window past the first that holds them all would only show less.
+    let retention = visit.admin().gateway().settings().audit.retention;
+    let longest = WINDOWS.iter().position(|(window, ..)| retention.is_some_and(|age| age <= window.length()));
+    let offered = &WINDOWS[..longest.map_or(WINDOWS.len(), |place| place + 1)];
+    let chosen = offered.iter().find(|(_, name, ..)| *name == visit.query.text("window"));
+    let (window, _, label, slot) = *chosen.or(offered.get(1)).unwrap_or(&offered[0]);
     let status = visit.admin().status(&visit.access)?;
     let usage = match visit.reads_everything() {
         true => Some(visit.admin().usage(&visit.access, window).await?),
@@ -82,10 +88,12 @@ async fn overview(visit: Arc<Visit>) -> Outcome {
     };
     let mut issues = attention::gather(&visit, &status, usage.as_ref()).await?;
     let page = Overview {
-        windows: WINDOWS
-            .map(|(own, name, label, _)| (link("overview", &[("window", name)]), label, own == window))
-            .into(),
+        windows: offered
+            .iter()
+            .map(|&(own, name, label, _)| (link("overview", &[("window", name)]), label, own == window))
+            .collect(),
         window: label,
+        is_cut_short: retention.is_some_and(|age| age < window.length()),
         health: health(&status.servers),
         more_issues: issues
             .split_off(issues.len().min(if visit.query.has("all") { ALL_ISSUES } else { MOST_ISSUES }))

@@ -12,7 +12,7 @@ use toolyard_wire::{Json, Object};
 
 use crate::reply::{Outcome, Problem};
 use crate::routes::Routes;
-use crate::show::{Badge, Facts, Time, capped, count, duration, link};
+use crate::show::{Badge, Facts, Time, capped, count, counted, duration, link};
 use crate::visit::Visit;
 
 const PAGE: usize = 100;
@@ -146,8 +146,12 @@ async fn events(visit: &Visit, run: &Row) -> Result<(Vec<Event>, String), Proble
     let deadline = tokio::time::Instant::now() + wait;
     while let Ok(Some(Frame::Events(frame))) = tokio::time::timeout_at(deadline, frames.next()).await {
         for (number, event) in frame {
-            let (event, is_full) =
+            let (mut event, is_full) =
                 (Event::of(&event.as_object().unwrap_or_default()), events.len() == MOST_EVENTS);
+            // The answer has just been shown, as the last message.
+            if event.name == "run.completed" && events.last().is_some_and(|last| last.text == event.text) {
+                event.text.clear();
+            }
             match events.last_mut().filter(|last| last.name == "message" && event.name == "message") {
                 Some(last) => last.text += &event.text,
                 None if is_full => {
@@ -206,13 +210,29 @@ impl Row {
 
 impl Event {
     fn of(event: &Object) -> Event {
-        const TOLD: [&str; 13] = [
-            "delta", "text", "tool", "goal", "status", "preview", "summary", "command", "choice", "output",
-            "error", "reason", "duration",
+        const TOLD: [&str; 15] = [
+            "delta",
+            "text",
+            "tool",
+            "goal",
+            "status",
+            "preview",
+            "summary",
+            "command",
+            "choice",
+            "output",
+            "error",
+            "reason",
+            "tool_count",
+            "duration",
+            "duration_seconds",
         ];
         let name = event.str("event").unwrap_or_default().replace("message.delta", "message");
         let told = |member: &&str| match (*member, event.present(member)?) {
-            ("duration", seconds) => Some(duration(Duration::try_from_secs_f64(seconds.as_f64()?).ok())),
+            ("tool_count", calls) => Some(counted(calls.as_i64()? as usize, "call")),
+            ("duration" | "duration_seconds", seconds) => {
+                Some(duration(Duration::try_from_secs_f64(seconds.as_f64()?).ok()))
+            }
             ("preview", _) if event.get("goal").is_some() => None,
             (_, value) => value.as_str().map(String::from),
         };
@@ -221,7 +241,8 @@ impl Event {
             time: Time::exact(moment(event, "timestamp")),
             twig: if depth == 0 { String::new() } else { "  ".repeat(depth - 1) + "└ " },
             text: capped(TOLD.iter().filter_map(told).collect::<Vec<_>>().join(" · ")),
-            is_bad: event.present("error").is_some_and(|error| error.as_bool() != Some(false)),
+            is_bad: event.present("error").is_some_and(|error| error.as_bool() != Some(false))
+                || (name == "subagent.complete" && event.str("status").as_deref() != Some("completed")),
             name,
         }
     }

@@ -64,8 +64,9 @@ pub(super) fn step(database: &Database, tenant: &str) -> Result<bool> {
     Ok(step.upto < step.mark.issued)
 }
 
-/// Counts every tenant's records, and forgets the slots that no window shows any more.
-pub(crate) fn tidy(database: &Database, carry_on: &dyn Fn() -> bool) -> Result<()> {
+/// Counts every tenant's records, and forgets the slots that no window shows any more. Tallies name keys and tools,
+/// so those that may count a record from before `cutoff` go with it.
+pub(crate) fn tidy(database: &Database, cutoff: Option<i64>, carry_on: &dyn Fn() -> bool) -> Result<()> {
     let query = "SELECT tenant FROM ledgers LEFT JOIN tally_marks ON ledger = number \
                  WHERE ledger IS NULL AND issued > 0 OR counted < issued \
                      OR tally_marks.erased_at <> ledgers.erased_at \
@@ -82,7 +83,8 @@ pub(crate) fn tidy(database: &Database, carry_on: &dyn Fn() -> bool) -> Result<(
     database.write(|sql| {
         for window in Window::ALL {
             let delete = "DELETE FROM tallies WHERE span = $1 AND slot < $2";
-            sql.execute(delete, params![window.span(), window.first_slot(time::now())])?;
+            let retained = cutoff.map_or(0, |cutoff| cutoff / 1_000_000 / window.span() + 1);
+            sql.execute(delete, params![window.span(), window.first_slot(time::now()).max(retained)])?;
         }
         sql.execute("DELETE FROM untallied WHERE started < $1", params![time::ago(LONGEST_CALL)]).map(drop)
     })

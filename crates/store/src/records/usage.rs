@@ -34,6 +34,10 @@ impl Window {
         Duration::from_secs(self.span() as u64)
     }
 
+    pub fn length(self) -> Duration {
+        self.slot_length() * self.shape().1 as u32
+    }
+
     /// The seconds in a slot, and the number of slots.
     fn shape(self) -> (i64, i64) {
         match self {

@@ -3,6 +3,7 @@
 mod every_route;
 mod forms;
 mod pins;
+mod reports;
 mod sessions;
 
 use toolyard_policy::KeyHash;
