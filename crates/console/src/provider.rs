@@ -69,6 +69,11 @@ fn redirect_uri(request: &Request, tenant: &TenantId) -> String {
 async fn leave(console: Arc<Console>, request: Request) -> Outcome {
     let next =
         Some(request.query.text("next")).filter(|next| next.len() < MOST_BYTES / 2).unwrap_or_default();
+    // Else any page could have a provider of its choice sign this browser in, unseen, as somebody else. That
+    // person's authorization URL would then put the visitor's account under their name.
+    if request.is_from_elsewhere() {
+        return sign_in::form(&console, &request, next, None);
+    }
     let begin = async {
         let (tenant, issuer) = issuer_of(&console, request.query.get("tenant"))?;
         let (url, login) = issuer.begin_login(&redirect_uri(&request, &tenant)).await?;

@@ -132,3 +132,14 @@ async fn a_session_ends_with_a_block_or_a_change_of_admins() {
     site.reload(json!({"console": console, "teams_claim": "groups"})).await;
     assert_eq!(ann.role().await, None);
 }
+
+#[tokio::test]
+async fn another_site_cannot_begin_a_sign_in() {
+    let site = Site::start(json!({"console": console()})).await;
+    let from = |origin: &'static str| {
+        Http::get(site.yard.url("/ui/sign-in-provider")).header("sec-fetch-site", origin)
+    };
+    let form = from("cross-site").send().await.expect(200);
+    assert!(form.header("set-cookie").is_none() && form.body.contains("Sign in with"));
+    from("same-origin").send().await.expect(303);
+}
