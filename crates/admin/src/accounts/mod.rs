@@ -74,6 +74,10 @@ impl Admin {
         self.store_account(access, server, |_, server, owner| {
             require_sign_in(server)?;
             sendable("The access token", tokens.access.expose())?;
+            tokens
+                .refresh
+                .iter()
+                .try_for_each(|token| sendable("The refresh token", token.expose()).map(drop))?;
             let mut account = Account::of_tokens(server, owner, tokens, None);
             account.scopes = toolyard_auth::oauth::Challenge::union(scopes.iter().map(String::as_str));
             Ok(account)

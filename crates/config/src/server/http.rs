@@ -111,6 +111,7 @@ fn read_headers(
             add(&field, name, value, mask::named(name, &field.shown()));
         }
     }
+    own.warn_unused(entry, &credentials.personal);
     // Codex leaves such a header out when its variable is unset.
     if let Some(map) = entry.get("env_http_headers").filter(is_few) {
         for (name, field) in map.members() {

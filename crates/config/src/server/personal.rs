@@ -121,6 +121,17 @@ impl OwnVariables {
         None
     }
 
+    /// A server at a URL gets a caller's variable only through a header.
+    pub(super) fn warn_unused(&self, entry: &mut Section<'_>, personal: &Personal) {
+        let Some(list) = entry.get("env_vars") else { return };
+        for (name, _) in self.per_user.iter().filter(|variable| !personal.variables.contains(variable)) {
+            list.warn(
+                format!("no header uses `{name:.100}`, so no user is asked for it"),
+                "write it into a value under `headers`, or remove it",
+            );
+        }
+    }
+
     /// A process gets each caller's variable that no `env` value refers to under its own name.
     pub(super) fn pass_unused(&self, personal: &mut Personal) {
         for variable @ (name, _) in &self.per_user {

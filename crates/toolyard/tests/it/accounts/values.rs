@@ -73,6 +73,8 @@ async fn a_key_for_tools_alone_stores_its_own_tokens_and_a_run_only_uses_them() 
         post(&yard, key, "/v1/mcp/server/up/oauth-user-credential", json!({"access_token": "own-hush"}))
     };
     store(&stranger).send().await.expect(404);
+    let huge = json!({"access_token": "a", "refresh_token": "r".repeat(1 << 17)});
+    post(&yard, &key, "/v1/mcp/server/up/oauth-user-credential", huge).send().await.expect(400);
     store(&key).send().await.expect(200);
     assert_eq!(who(&yard, &key).await, "Bearer own-hush");
     call(&yard, &other, "who").send().await.expect(401);
@@ -86,4 +88,12 @@ async fn a_key_for_tools_alone_stores_its_own_tokens_and_a_run_only_uses_them() 
         .to_owned();
     assert_eq!(who(&yard, &token).await, "Bearer own-hush");
     store(&token).send().await.expect(403);
+}
+
+#[tokio::test]
+async fn a_variable_that_no_header_uses_is_warned_of() {
+    let mock = telling(Mock::legacy());
+    let yard =
+        serve(config(json!({"url": mock.url(), "env_vars": [{"name": "SEAT", "scope": "user"}]}))).await;
+    until("the warning", || yard.logs().contains("no header uses `SEAT`")).await;
 }
