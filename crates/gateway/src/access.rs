@@ -21,7 +21,7 @@ pub struct Access {
     pub(crate) caller: Caller,
     /// What is alive of the caller's run.
     pub(crate) run: Option<Arc<Run>>,
-    /// The JWT that a person came with.
+    /// The JWT for the gateway that the caller came with.
     pub(crate) token: Option<Secret>,
     pub door: Door,
     pub view: View,
@@ -144,9 +144,13 @@ impl Access {
         &self.caller
     }
 
-    /// The verified JWT that the caller came with. Only an `auth_type` that asks for it may use it.
+    /// The JWT for the gateway that the caller came with, as its key or beside it. Only a token exchange may use it.
     pub fn token(&self) -> Option<&Secret> {
         self.token.as_ref()
+    }
+
+    pub fn set_token(&mut self, token: &str) {
+        self.token = Some(token.into());
     }
 
     pub fn narrow(&mut self, scope: Scope) {

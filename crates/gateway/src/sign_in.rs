@@ -65,6 +65,14 @@ impl Gateway {
         pairs(settings).flat_map(|pair| self.common.audiences.holders(&pair)).find(|holder| holder != tenant)
     }
 
+    /// Whether `text` says that it is a token for some tenant. It is not verified.
+    pub fn is_addressed_by(&self, text: &str) -> bool {
+        let is_accepted = |token: &Token<'_>, audience: &String| {
+            !self.common.audiences.holders(&(token.issuer().into(), audience.clone())).is_empty()
+        };
+        Token::read(text).is_some_and(|token| token.audiences().iter().any(|it| is_accepted(&token, it)))
+    }
+
     pub(crate) fn admit_token(&self, text: &str, under: Option<&str>, door: Door) -> Result<Access, Turned> {
         let token = Token::read(text).ok_or(BadToken::Stranger)?;
         let (tenant, issuer) = self.addressee(&token, under)?;

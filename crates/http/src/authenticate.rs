@@ -103,6 +103,10 @@ pub(crate) fn admit(
         let status = if unknown { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
         refuse(status, kind, format!("{denial}. {}", denial.remedy()))
     })?;
+    let beside = headers.get(header::AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
+    if let Some(token) = beside.filter(|token| Some(*token) != key && app.gateway().is_addressed_by(token)) {
+        access.set_token(token);
+    }
     remove_keys(app, &mut headers, key);
     access.headers = headers;
     Ok(access)
@@ -143,11 +147,15 @@ fn remove_keys(app: &App, headers: &mut HeaderMap, presented: Option<&str>) {
         let value = value.as_bytes();
         let token = &value[memchr::memrchr(b' ', value).map_or(0, |space| space + 1)..];
         let may_be_one = || {
-            token.starts_with(b"sk-") || name == header::AUTHORIZATION || name.as_str().starts_with("x-mcp-")
+            token.starts_with(b"sk-")
+                || token.starts_with(b"eyJ")
+                || name == header::AUTHORIZATION
+                || name.as_str().starts_with("x-mcp-")
         };
         let is_known = |token| {
             app.gateway().holder(&KeyHash::of(token)).is_some()
                 || app.gateway().read_run_token(token).is_some()
+                || app.gateway().is_addressed_by(token)
         };
         presented.is_some_and(|key| key.as_bytes() == token)
             || (may_be_one() && std::str::from_utf8(token).is_ok_and(is_known))

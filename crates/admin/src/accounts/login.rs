@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolyard_auth::oauth::{self, Client, Issuer, Pending, Provider, client_metadata, is_loopback};
+use toolyard_auth::oauth::{Client, Issuer, Pending, Provider, client_metadata, is_loopback};
 use toolyard_auth::random_id;
 use toolyard_config::LOGIN_PORTS;
 use toolyard_gateway::{Access, Account, AccountKind, CALLBACK_PATH, Owner};
@@ -85,6 +85,7 @@ impl Admin {
         let door = if login.redirect_uri.is_some() { "terminal" } else { "console" };
         let redirect_uri = self.redirect_uri(&provider, login.redirect_uri)?;
         let issuer = provider.discover().await.map_err(failed)?;
+        access.tenant().client_bindings().admit(&provider, &issuer.name()).await.map_err(failed)?;
 
         let (server, place) = (config.rules.id.clone(), Account::place_of(config));
         let id = Account::id_for(&server, &owner, AccountKind::OAuth);
@@ -96,6 +97,9 @@ impl Admin {
         let known = view.secret::<Registration>(REGISTRATION, &registration).await?.map(|(known, _)| known);
         let client = self.client(&provider, &issuer, &redirect_uri, known, is_second_try).await?;
 
+        // Whoever has borrowed the tenant's account needs what that one was found to lack.
+        let lent = view.state.account(config, &Owner::Tenant, AccountKind::OAuth);
+        let earlier = earlier.or(lent.filter(|_| provider.settings().shared));
         let earlier = earlier.filter(|earlier| earlier.issuer.as_ref().is_none_or(|it| *it == issuer.name()));
         let scopes = earlier.map(|it| [&it.scopes[..], &it.wanted_scopes[..]].concat()).unwrap_or_default();
         let state = format!("{id}.{:032x}", random_id());
@@ -147,10 +151,7 @@ impl Admin {
             redirect_uri: pending.redirect_uri.clone(),
             client: pending.terms.client.clone(),
         };
-        let mut document =
-            view.sealed(REGISTRATION, &sign_in.registration, &registration, REGISTRATION_LIFE)?;
-        // A configured client stays bound to its issuer.
-        document.expires = document.expires.filter(|_| !provider.is_configured(&registration.client));
+        let document = view.sealed(REGISTRATION, &sign_in.registration, &registration, REGISTRATION_LIFE)?;
         let store = |plan: &mut Plan<'_>| {
             let server = current(plan.view)?;
             let mut account =
@@ -183,7 +184,10 @@ impl Admin {
                 .ok_or_else(|| Error::invalid("Set `public_url`, or give `redirect_uri`"))?;
             return Ok(format!("{base}{CALLBACK_PATH}"));
         };
-        if uri.len() > 200 || !Url::parse(&uri).is_ok_and(|uri| uri.scheme() == "http" && is_loopback(&uri)) {
+        // Parsers disagree on the host of `http://127.0.0.1\@elsewhere/`.
+        let is_plain =
+            uri.len() <= 200 && uri.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\@#".contains(&byte));
+        if !is_plain || !Url::parse(&uri).is_ok_and(|uri| uri.scheme() == "http" && is_loopback(&uri)) {
             return Err(Error::invalid(
                 "`redirect_uri` must be on loopback, like http://127.0.0.1:27890/callback",
             ));
@@ -201,16 +205,6 @@ impl Admin {
     ) -> Result<Client> {
         let own_document = self.client_document().and_then(|it| it["client_id"].as_str().map(str::to_owned));
         match (provider.known_client(issuer, own_document), known) {
-            (Some(_), Some(known))
-                if provider.is_configured(&known.client) && known.issuer != issuer.name() =>
-            {
-                Err(Error::invalid(format!(
-                    "The server's client belongs to the issuer `{:.200}`, and it now names `{:.200}`; if you trust \
-                     that one, have an admin set `issuer` to it",
-                    known.issuer,
-                    issuer.name()
-                )))
-            }
             (Some(client), _) => Ok(client),
             (None, Some(known))
                 if !afresh && known.issuer == issuer.name() && known.redirect_uri == redirect_uri =>
@@ -252,6 +246,6 @@ impl View<'_> {
     }
 }
 
-fn failed(error: oauth::Error) -> Error {
+fn failed(error: impl std::fmt::Display) -> Error {
     Error::invalid(format!("The sign-in failed: {error}"))
 }

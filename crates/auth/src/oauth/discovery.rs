@@ -42,14 +42,13 @@ impl Provider {
     pub async fn discover(&self) -> Result<Issuer, Error> {
         let settings = self.settings();
         let is_code = settings.flow == OAuthFlow::Code;
-        let mut issuer =
-            match settings.token_url.is_some() && (settings.authorization_url.is_some() || !is_code) {
-                true => {
-                    let resource = Some(canonical(&self.server_url()?)).filter(|_| is_code);
-                    Issuer { id: settings.issuer.clone(), resource, ..Issuer::default() }
-                }
-                false => self.find_issuer().await?,
-            };
+        let mut issuer = match self.has_every_endpoint() {
+            true => {
+                let resource = Some(canonical(&self.server_url()?)).filter(|_| is_code);
+                Issuer { id: settings.issuer.clone(), resource, ..Issuer::default() }
+            }
+            false => self.find_issuer().await?,
+        };
         issuer.token_url = settings.token_url.clone().unwrap_or(issuer.token_url);
         issuer.authorization_url = settings.authorization_url.clone().or(issuer.authorization_url);
         issuer.registration_url = settings.registration_url.clone().or(issuer.registration_url);
@@ -58,6 +57,19 @@ impl Provider {
             issuer.scopes = settings.scopes.clone();
         }
         Ok(issuer)
+    }
+
+    /// The configured client and its server's origin, if it is the server that names the issuer.
+    pub fn unpinned_client(&self) -> Option<String> {
+        let is_pinned = self.settings.issuer.is_some() || self.has_every_endpoint();
+        let id = self.settings.client_id.as_ref().filter(|_| !is_pinned)?;
+        Some(format!("{} {id}", self.server_url().ok()?.origin().ascii_serialization()))
+    }
+
+    fn has_every_endpoint(&self) -> bool {
+        let settings = self.settings();
+        settings.token_url.is_some()
+            && (settings.authorization_url.is_some() || settings.flow != OAuthFlow::Code)
     }
 
     async fn find_issuer(&self) -> Result<Issuer, Error> {

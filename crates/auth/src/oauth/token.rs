@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use http::Request;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
+use toolyard_config::OAuthFlow;
 use toolyard_upstream::Redactor;
 use toolyard_wire::Secret;
 use url::form_urlencoded::{Serializer, byte_serialize};
@@ -81,6 +82,15 @@ impl Provider {
 
     /// The terms of the configured client, and the scopes to ask for.
     pub async fn own_terms(&self) -> Result<(Terms, Vec<String>), Error> {
+        // A caller's token may be its key here, so the server must not choose who gets it.
+        if self.settings.flow == OAuthFlow::Exchange
+            && self.settings.issuer.is_none()
+            && self.settings.token_url.is_none()
+        {
+            return Err(Error::new(
+                "no place to exchange tokens is configured; set `token_exchange_endpoint` or `issuer`",
+            ));
+        }
         let issuer = self.discover().await?;
         let client = self.configured_client(&issuer);
         let client = client

@@ -67,7 +67,7 @@ impl Tenant {
                 OAuthFlow::ClientCredentials => None,
                 OAuthFlow::Exchange => Some(subject_token(access?)?),
             };
-            let mut bearer = self.mints.bearer(provider, subject);
+            let mut bearer = self.mints.bearer(self, provider, subject);
             bearer.header = header;
             Some(bearer)
         });

@@ -17,7 +17,7 @@ use toolyard_store::{Batch, ErrorKind, Store};
 use toolyard_upstream::TokenSource;
 use toolyard_wire::Secret;
 
-use super::{ACCOUNT, Account};
+use super::{ACCOUNT, Account, Bindings};
 use crate::Tenant;
 
 /// Longer than the issuer may take. A replica that dies holds up the others for this long.
@@ -34,6 +34,7 @@ pub(crate) struct Keeper {
     account: watch::Sender<Arc<Account>>,
     tenant: TenantId,
     store: Store,
+    bindings: Bindings,
     catalogues_changed: watch::Sender<()>,
     turn: Arc<tokio::sync::Mutex<()>>,
     setback: Mutex<Option<Setback>>,
@@ -61,6 +62,7 @@ impl Keeper {
             account: watch::Sender::new(account),
             tenant: tenant.id().clone(),
             store: tenant.common.store.clone(),
+            bindings: tenant.client_bindings(),
             catalogues_changed: tenant.changed.clone(),
             turn: Arc::default(),
             setback: Mutex::default(),
@@ -230,7 +232,7 @@ impl Refresher {
         let terms = match account.secrets.terms.clone() {
             Some(terms) => terms,
             None if self.provider.settings().client_id.is_none() => return Ok(None),
-            None => self.provider.own_terms().await.map_err(|error| error.to_string())?.0,
+            None => self.keeper.bindings.own_terms(&self.provider).await?.0,
         };
         let error = match self.provider.refresh(&terms, &token.into()).await {
             Ok(tokens) => return Ok(Some(tokens)),

@@ -12,7 +12,9 @@ use toolyard_auth::oauth::{Provider, Terms};
 use toolyard_upstream::{Bearer, TokenSource};
 use toolyard_wire::Secret;
 
+use super::Bindings;
 use super::keeper::REST;
+use crate::Tenant;
 
 /// A tenant's, by their bearers' ids. Each lasts as long as a connection or a request holds it.
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub(crate) struct Mints(Mutex<HashMap<Arc<str>, Weak<Mint>>>);
 struct Mint {
     provider: Provider,
     subject: Option<Secret>,
-    /// Found once, so that the server cannot later send the client's secret to another issuer.
+    bindings: Bindings,
     terms: OnceCell<(Terms, Vec<String>)>,
     turn: tokio::sync::Mutex<()>,
     stock: Mutex<Stock>,
@@ -37,13 +39,14 @@ struct Stock {
 }
 
 impl Mints {
-    pub(super) fn bearer(&self, provider: Provider, subject: Option<Secret>) -> Bearer {
+    pub(super) fn bearer(&self, tenant: &Tenant, provider: Provider, subject: Option<Secret>) -> Bearer {
         let whose = subject.as_ref().map(|token| hex::encode(Sha256::digest(token.expose())));
         let id: Arc<str> = format!("{:x}/{}", provider.fingerprint(), whose.unwrap_or_default()).into();
         let mut all = self.0.lock();
         let mint = all.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (terms, turn, stock) = Default::default();
-            let mint = Arc::new(Mint { provider, subject, terms, turn, stock });
+            let mint =
+                Arc::new(Mint { provider, subject, bindings: tenant.client_bindings(), terms, turn, stock });
             all.insert(id.clone(), Arc::downgrade(&mint));
             mint
         });
@@ -79,8 +82,12 @@ impl Mint {
         if let Some(known) = self.in_stock(rejected) {
             return known;
         }
-        let minted = match self.terms.get_or_try_init(|| self.provider.own_terms()).await {
-            Ok((terms, scopes)) => self.provider.mint(terms, scopes, self.subject.as_ref()).await,
+        let minted = match self.terms.get_or_try_init(|| self.bindings.own_terms(&self.provider)).await {
+            Ok((terms, scopes)) => self
+                .provider
+                .mint(terms, scopes, self.subject.as_ref())
+                .await
+                .map_err(|error| error.to_string()),
             Err(error) => Err(error),
         };
         let mut stock = self.stock.lock();

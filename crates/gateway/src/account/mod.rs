@@ -3,6 +3,7 @@
 //! An [`Account`] is a stored document, mirrored into its tenant's state, so a call finds it without a query.
 
 mod ask;
+mod binding;
 mod choice;
 mod keeper;
 mod minted;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use ask::CONNECT_TOOL;
 pub use ask::{Ask, CALLBACK_PATH, CONNECT_PATH, Need};
+pub use binding::Bindings;
 use jiff::Timestamp;
 pub(crate) use keeper::Keeper;
 pub(crate) use minted::Mints;

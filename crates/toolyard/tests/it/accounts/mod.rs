@@ -1,6 +1,7 @@
 //! OAuth towards servers, and each user's own credentials.
 
 mod commands;
+mod issuers;
 mod other_types;
 mod refreshing;
 mod signing_in;

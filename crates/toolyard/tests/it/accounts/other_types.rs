@@ -130,7 +130,13 @@ async fn a_persons_jwt_selects_their_account_is_exchanged_and_is_never_passed_on
     let [ann, bob] = ["ann", "bob"].map(|name| provider.token(json!({"sub": name})));
 
     let yard = start(json!({"url": mock.url(), "auth_type": "oauth_delegate"})).await;
-    for refused in [call(&yard, &ann, "who"), call(&yard, &ann, "who").header("x-litellm-api-key", &ann)] {
+    for refused in [
+        call(&yard, &ann, "who"),
+        call(&yard, &ann, "who").header("x-litellm-api-key", &ann),
+        // Beside another key it would still let the server in here.
+        bringing(&yard, &bob),
+        call(&yard, ANN, "who").header("x-mcp-up-authorization", format!("Bearer {bob}")),
+    ] {
         refused.send().await.expect(401);
     }
     assert!(mock.received().is_empty());
@@ -147,4 +153,6 @@ async fn a_persons_jwt_selects_their_account_is_exchanged_and_is_never_passed_on
     .await;
     assert_contains(who(&yard, &bob).await, "Bearer at-");
     assert_eq!(authority.ledger().token_requests.last().unwrap()["subject_token"], bob);
+    said(bringing(&yard, &ann)).await;
+    assert_eq!(authority.ledger().token_requests.last().unwrap()["subject_token"], ann);
 }

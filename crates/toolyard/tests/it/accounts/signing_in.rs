@@ -81,8 +81,12 @@ async fn a_sign_in_is_finished_once_by_whoever_began_it_and_from_its_issuer() {
             .expect(400);
     }
     assert!(authority.ledger().token_requests.is_empty());
-    let elsewhere = json!({"redirect_uri": "https://elsewhere.test/callback"});
-    post(&yard, ANN, "/v1/accounts/up/login", elsewhere).send().await.expect(400);
+    for elsewhere in ["https://elsewhere.test/callback", r"http://127.0.0.1\@elsewhere.test/callback"] {
+        post(&yard, ANN, "/v1/accounts/up/login", json!({"redirect_uri": elsewhere}))
+            .send()
+            .await
+            .expect(400);
+    }
     post(&yard, ANN, "/v1/accounts/up/login", json!({"for_tenant": true})).send().await.expect(403);
 
     let callback = approved(&yard, &authority, ANN, "ann").await;
@@ -126,6 +130,16 @@ async fn more_access_is_asked_for_once_and_with_the_earlier_scopes() {
     let refusal = said(call(&yard, ANN, "write")).await;
     assert!(refusal.contains("403") && !refusal.contains("hush"), "{refusal}");
     assert_eq!(state(&yard, ANN).await, "connected");
+}
+
+#[tokio::test]
+async fn a_borrower_who_is_asked_for_more_access_signs_in_once() {
+    let (mock, authority) = protected(Mock::legacy());
+    authority.ledger().write_scope = Some("write".into());
+    let yard = serve(config(json!({"url": mock.url(), "auth": "oauth"}))).await;
+    connect(&yard, &authority, MASTER_KEY, "admin").await;
+    assert_contains(call(&yard, ANN, "write").send().await.expect(401).body, "more access");
+    assert_eq!(connect(&yard, &authority, ANN, "ann").await["scopes"], json!(["read", "write"]));
 }
 
 #[tokio::test]
