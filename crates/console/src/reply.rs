@@ -4,6 +4,7 @@ use askama::Template;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderValue};
+use toolyard_gateway::replicas::Place;
 use toolyard_policy::Denial;
 
 use crate::request::Request;
@@ -34,6 +35,16 @@ pub(crate) fn redirect(to: &str) -> Response {
     let to = HeaderValue::try_from(to).unwrap_or(HeaderValue::from_static("overview"));
     response.headers_mut().insert(header::LOCATION, to);
     response
+}
+
+/// Asks the listener to take the request to the replica that has what it needs. `None` if that is this one.
+pub(crate) fn elsewhere(place: Place) -> Option<Response> {
+    if let Place::Here = place {
+        return None;
+    }
+    let mut response = html(StatusCode::SERVICE_UNAVAILABLE, String::new());
+    response.extensions_mut().insert(place);
+    Some(response)
 }
 
 /// Sends the browser to another site. The policy lets no form redirect there, so a page does.

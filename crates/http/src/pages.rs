@@ -6,13 +6,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response, StatusCode};
+use toolyard_gateway::replicas::Place;
 
 use crate::authenticate::locate;
+use crate::hop::Search;
 use crate::incoming::Visit;
 use crate::reply::{Body, Outcome, Rejection};
 use crate::router::Table;
 
-/// Takes a request, its sender's address, and whether that is internal.
+/// Takes a request, its sender's address, and whether that is internal. A response with a [`Place`] among its
+/// extensions says that nothing was done, and that the request is to be served there.
 type Serve = dyn Fn(Request<Bytes>, IpAddr, bool) -> BoxFuture<'static, Response<Bytes>> + Send + Sync;
 
 pub struct Pages {
@@ -37,5 +40,15 @@ async fn hand_over(serve: Arc<Serve>, method: Method, mut visit: Visit) -> Outco
     let (address, internal) = locate(&visit.app, &visit.access.headers, visit.access.peer);
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
         (method, visit.uri, visit.access.headers);
-    Ok(serve(request, address, internal).await.map(|body| Body::Whole(Some(body))))
+    let (app, passage, mut search) = (visit.app, visit.passage, Search::begin());
+    loop {
+        let mut response = serve(request.clone(), address, internal).await;
+        let place = response.extensions_mut().remove::<Place>();
+        let (Some(place), Some(passage)) = (place, passage.as_deref()) else {
+            return Ok(response.map(|body| Body::Whole(Some(body))));
+        };
+        if let Some(response) = search.follow(&app, passage, place).await {
+            return Ok(response);
+        }
+    }
 }

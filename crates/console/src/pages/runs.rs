@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use toolyard_runs::Frame;
 use toolyard_wire::{Json, Object};
 
-use crate::reply::{Outcome, Problem};
+use crate::reply::{self, Outcome, Problem};
 use crate::routes::Routes;
 use crate::show::{Badge, Facts, Time, capped, count, counted, duration, link};
 use crate::visit::Visit;
@@ -104,6 +104,9 @@ fn grow(rows: &mut Vec<Row>, run: &Row, all: &[Row], stem: &str, is_last: Option
 
 async fn detail(visit: Arc<Visit>) -> Outcome {
     let (runs, id) = (&visit.console.runs, visit.query.text("id"));
+    if let Some(response) = reply::elsewhere(runs.place(visit.access.tenant().id(), id, None).await) {
+        return Ok(response);
+    }
     let summary = runs.get(&visit.access, id).await?;
     let run = Row::of(&summary);
     let mut line = vec![run.clone()];
@@ -168,8 +171,11 @@ async fn events(visit: &Visit, run: &Row) -> Result<(Vec<Event>, String), Proble
 }
 
 async fn stop(visit: Arc<Visit>) -> Outcome {
-    let id = visit.form.text("id");
-    visit.console.runs.stop(&visit.access, id).await?;
+    let (runs, id) = (&visit.console.runs, visit.form.text("id"));
+    if let Some(response) = reply::elsewhere(runs.place(visit.access.tenant().id(), id, None).await) {
+        return Ok(response);
+    }
+    runs.stop(&visit.access, id).await?;
     Ok(visit.done(&link("run", &[("id", id)]), "The run was told to stop."))
 }
 

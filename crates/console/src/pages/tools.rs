@@ -6,14 +6,16 @@ use std::time::Instant;
 use askama::Template;
 use http::StatusCode;
 use toolyard_admin::Inquiry;
+use toolyard_gateway::replicas::{Need, Place};
 use toolyard_gateway::{CallError, Failure, Reply};
+use toolyard_policy::Scope;
 use toolyard_wire::{Json, Object};
 
 use super::catalogue::{Catalogue, Missing, Tool};
 use super::keys;
 use super::pager::{Pager, matches};
 use super::schema_form::{self, Field};
-use crate::reply::{Outcome, Problem};
+use crate::reply::{self, Outcome, Problem};
 use crate::request::Params;
 use crate::routes::Routes;
 use crate::show::{Badge, Prose, capped, duration, link, pretty};
@@ -116,6 +118,9 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
 }
 
 async fn call(visit: Arc<Visit>) -> Outcome {
+    if let Some(response) = reply::elsewhere(place_of_call(&visit).await) {
+        return Ok(response);
+    }
     let (tool, as_key) = (find(&visit, &visit.form).await?, visit.form.get("as"));
     let started = Instant::now();
     let outcome = match schema_form::read(&schema(&tool), &visit.form) {
@@ -137,6 +142,15 @@ async fn call(visit: Arc<Visit>) -> Outcome {
     };
     answer.took = duration(Some(started.elapsed()));
     show(&visit, &tool, Some(answer)).await
+}
+
+/// The visitor's calls to a server that keeps state must all reach one connection.
+async fn place_of_call(visit: &Visit) -> Place {
+    let state = visit.access.tenant().full_state();
+    let Some(server) = state.server(visit.form.text("server")) else { return Place::Here };
+    let mut access = visit.access.clone();
+    access.narrow(Scope::Server(server.id().clone()));
+    access.place(Need::Tool(visit.form.text("name"))).await
 }
 
 async fn find(visit: &Visit, named: &Params) -> Result<Tool, Problem> {

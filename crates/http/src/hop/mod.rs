@@ -135,19 +135,47 @@ async fn divert(app: &Arc<App>, passage: Option<&Passage>, sought: Sought<'_>) -
 }
 
 async fn seek(app: &Arc<App>, passage: &Passage, sought: Sought<'_>) -> Option<Response> {
-    let (replicas, began) = (app.gateway().replicas(), Instant::now());
-    for attempt in 0.. {
+    let mut search = Search::begin();
+    loop {
         let place = match sought {
             Sought::OfCaller(access, need) => access.place(need).await,
             Sought::Run(tenant, id, first) => app.runs.place(tenant, id, first).await,
-            Sought::NewRun => replicas.successor().map_or(Place::Here, Place::There),
+            Sought::NewRun => app.gateway().replicas().successor().map_or(Place::Here, Place::There),
         };
+        if let Place::Here = place {
+            return None;
+        }
+        if let Some(response) = search.follow(app, passage, place).await {
+            return Some(response);
+        }
+    }
+}
+
+/// One request's tries to reach its owner.
+pub(crate) struct Search {
+    began: Instant,
+    tries: u32,
+}
+
+impl Search {
+    pub(crate) fn begin() -> Search {
+        Search { began: Instant::now(), tries: 0 }
+    }
+
+    /// Takes the request to a `place` that is not here. `None` if its place is to be looked up again.
+    pub(crate) async fn follow(
+        &mut self,
+        app: &Arc<App>,
+        passage: &Passage,
+        place: Place,
+    ) -> Option<Response> {
+        let (replicas, earlier) = (app.gateway().replicas(), self.tries);
+        self.tries += 1;
         match place {
-            Place::Here => return None,
             // The sender may know of a change that this replica has yet to see.
-            Place::There(owner) if passage.has_hopped && attempt == 0 => {
+            Place::There(owner) if passage.has_hopped && earlier == 0 => {
                 replicas.doubt(&owner).await;
-                continue;
+                return None;
             }
             _ if passage.has_hopped => {
                 return Some(declined(StatusCode::SERVICE_UNAVAILABLE, "This replica is not the owner"));
@@ -159,14 +187,14 @@ async fn seek(app: &Arc<App>, passage: &Passage, sought: Sought<'_>) -> Option<R
                 }
                 Err(_) => replicas.doubt(&owner).await,
             },
-            Place::Unsettled => {}
+            Place::Here | Place::Unsettled => {}
         }
-        if began.elapsed() > PATIENCE {
-            break;
+        if self.began.elapsed() > PATIENCE {
+            return Some(forward::unreached(passage));
         }
-        tokio::time::sleep((FIRST_PAUSE * (1 << attempt.min(8))).min(LONGEST_PAUSE)).await;
+        tokio::time::sleep((FIRST_PAUSE * (1 << earlier.min(8))).min(LONGEST_PAUSE)).await;
+        None
     }
-    Some(forward::unreached(passage))
 }
 
 /// Tells the sending replica that nothing was done.

@@ -15,7 +15,7 @@ type Fields<'a> = &'a [(&'a str, &'a str)];
 
 /// Somebody who has signed in.
 #[derive(Clone)]
-struct Browser {
+pub(crate) struct Browser {
     url: String,
     cookie: String,
     csrf: String,
@@ -34,7 +34,7 @@ fn sign_in_form(yard: &Yard, key: &str) -> Http {
 }
 
 impl Browser {
-    async fn sign_in(yard: &Yard, key: &str) -> Browser {
+    pub(crate) async fn sign_in(yard: &Yard, key: &str) -> Browser {
         let blank = Browser { url: yard.url("/ui/"), cookie: String::new(), csrf: String::new() };
         blank.taking(sign_in_form(yard, key).send().await).await
     }
@@ -47,7 +47,7 @@ impl Browser {
         Browser { csrf, ..browser }
     }
 
-    fn at(&self, yard: &Yard) -> Browser {
+    pub(crate) fn at(&self, yard: &Yard) -> Browser {
         Browser { url: yard.url("/ui/"), ..self.clone() }
     }
 
@@ -55,7 +55,7 @@ impl Browser {
         Http::get(format!("{}{link}", self.url)).header("cookie", &self.cookie).send().await
     }
 
-    async fn read(&self, link: &str) -> String {
+    pub(crate) async fn read(&self, link: &str) -> String {
         self.get(link).await.expect(200).body
     }
 
@@ -64,7 +64,7 @@ impl Browser {
         form(format!("{}{name}", self.url), &fields).header("cookie", &self.cookie)
     }
 
-    async fn post(&self, name: &str, fields: Fields<'_>) -> HttpResponse {
+    pub(crate) async fn post(&self, name: &str, fields: Fields<'_>) -> HttpResponse {
         self.form(name, fields).send().await
     }
 
