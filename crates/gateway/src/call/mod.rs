@@ -138,6 +138,9 @@ async fn run(
             entry.begin(&target).await.map_err(|full| fail(Failure::Unrecorded(full.to_string())))?;
         *underway = Some(Underway { record, charge });
     }
+    if let (Some(session), Some(relay)) = (access.client.legacy_session(), &call.relay) {
+        session.warn_of_lost_state(access, &target.server, relay);
+    }
     let (kind, asked_for) = (call.kind, std::mem::take(&mut call.name));
     let era = info.revision.era();
     let mut result = match target.offer().and_then(|tool| tool.utility) {

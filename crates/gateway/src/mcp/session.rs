@@ -1,24 +1,25 @@
 //! What is kept about one legacy client between its requests.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use toolyard_policy::Subject;
+use toolyard_policy::{ServerId, Subject};
 use toolyard_wire::{
-    ClientCapabilities, Json, LogLevel, Message, Notification, RequestId, Response, Revision, RpcError,
+    ClientCapabilities, Json, LogLevel, Message, Notification, Object, RequestId, Response, Revision,
+    RpcError,
 };
 
 use super::exchange::{Exchange, Role};
 use super::questions::Questions;
-use super::relay::Relay;
+use super::relay::{LOG, Relay};
 use super::replay::Replays;
 use super::watcher::Watcher;
 use crate::replicas::Hold;
 use crate::server::Lane;
-use crate::{Access, Client, Run};
+use crate::{Access, Client, Run, Server};
 
 pub struct Session {
     pub(super) handshake: Handshake,
@@ -55,6 +56,8 @@ struct Activity {
     /// Ends the standalone stream, while one is open.
     listener: Option<CancellationToken>,
     private_lanes: Vec<Weak<Lane>>,
+    /// The servers of which a revived session has been told that they start afresh.
+    warned_of: HashSet<ServerId>,
 }
 
 impl Session {
@@ -64,7 +67,7 @@ impl Session {
         let questions = Arc::new(Questions::numbered_after(numbered_after));
         let timeout = access.tenant.common.settings().limits.question_timeout;
         let relay = Relay::new(handshake.revision, handshake.capabilities, timeout, Some(questions.clone()));
-        let (log_level, requests, listener, private_lanes) = Default::default();
+        let (log_level, requests, listener, private_lanes, warned_of) = Default::default();
         Arc::new(Session {
             _holds: access.holds_for(handshake.id),
             handshake,
@@ -84,6 +87,7 @@ impl Session {
                 requests,
                 listener,
                 private_lanes,
+                warned_of,
             }),
         })
     }
@@ -150,6 +154,24 @@ impl Session {
         let lanes = &mut self.state.lock().private_lanes;
         lanes.retain(|lane| lane.strong_count() > 0);
         lanes.push(Arc::downgrade(lane));
+    }
+
+    /// Tells a revived session, with its first call to `server`, that its earlier connection there is gone. The call
+    /// goes on: most servers that issue session ids keep nothing under them, and a restart must fail no call.
+    pub(crate) fn warn_of_lost_state(&self, access: &Access, server: &Server, relay: &Relay) {
+        if !self.revived || server.keeps_state(access) != Some(true) {
+            return;
+        }
+        let is_news = self.state.lock().warned_of.insert(server.id().clone());
+        if is_news && self.log_level().is_none_or(|least| least <= LogLevel::Warning) {
+            let text = format!(
+                "Server `{}` is on a new connection, since the gateway process that had this session went away. \
+                 Whatever earlier calls left in that server's session is gone",
+                server.handle()
+            );
+            let params = Object::new().with("level", "warning").with("logger", "toolyard");
+            relay.notify(LOG, params.with("data", text.as_str()));
+        }
     }
 
     fn private_lanes(&self) -> Vec<Arc<Lane>> {
