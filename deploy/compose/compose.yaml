@@ -1,4 +1,4 @@
-# Two replicas behind nginx, on PostgreSQL and Valkey. docs/operations.md says how to start it.
+# Two replicas behind nginx, on PostgreSQL and Valkey. docs/deployment.md says how to start it.
 name: toolyard
 
 x-replica: &replica

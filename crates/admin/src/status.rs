@@ -88,18 +88,18 @@ impl Admin {
         Ok(Status { tenant, version, servers: servers.collect(), problems, limits })
     }
 
-    /// Restarts the connections of the server with this id or name. Its calls in flight fail.
-    pub fn reconnect(&self, access: &Access, server: &str) -> Result<ServerStatus, Error> {
+    /// Restarts the connections of the server with this id or name, in every replica. Its calls in flight fail.
+    pub async fn reconnect(&self, access: &Access, server: &str) -> Result<ServerStatus, Error> {
         require_admin(access, "reconnect a server")?;
-        let state = access.tenant().state();
+        let state = access.tenant().full_state();
         let found = state.server(server).ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,
                 format!("There is no server `{server:.200}`. Status lists those that exist"),
             )
         })?;
-        found.reconnect();
         self.note(access, "server.reconnect", found.id().as_str());
+        access.tenant().reconnect(found).await;
         Ok(found.status())
     }
 }

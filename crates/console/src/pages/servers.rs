@@ -149,7 +149,7 @@ fn settings(view: &Value) -> Facts {
 }
 
 async fn reconnect(visit: Arc<Visit>) -> Outcome {
-    let status = visit.admin().reconnect(&visit.access, visit.form.text("id"))?;
+    let status = visit.admin().reconnect(&visit.access, visit.form.text("id")).await?;
     Ok(visit.done(&link("server", &[("id", &status.server_id)]), "The server was told to reconnect."))
 }
 

@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,8 +13,8 @@ use toolyard_policy::TenantId;
 use toolyard_wire::Json;
 
 use super::{Peer, Replicas};
-use crate::Gateway;
 use crate::approval::DeskErrand;
+use crate::{Gateway, Server, Tenant};
 
 /// It is in no route table: without a pass it does not exist.
 pub const ERRAND_PATH: &str = "/.toolyard/errand";
@@ -25,11 +24,12 @@ const ASKED_AT_ONCE: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Errand {
-    /// Whether it still serves.
     Ping,
     Holds(String),
     Sessions(TenantId),
     Desk(TenantId, DeskErrand),
+    /// With the server's id.
+    Reconnect(TenantId, String),
 }
 
 impl Replicas {
@@ -62,16 +62,29 @@ impl Replicas {
     }
 }
 
+impl Tenant {
+    /// Restarts the server's connections in every replica that answers.
+    pub async fn reconnect(&self, server: &Server) {
+        let errand = Errand::Reconnect(self.id().clone(), server.id().as_str().to_owned());
+        server.reconnect();
+        self.common.replicas.ask_all::<bool>(&errand).await;
+    }
+}
+
 impl Gateway {
     /// Does another replica's errand, and returns the body of the reply.
     pub fn run_errand(&self, sealed: &[u8]) -> Option<String> {
         let replicas = self.replicas();
         let errand = replicas.sealer.open(&[b"errand"], str::from_utf8(sealed).ok()?)?;
         let answer = match serde_json::from_slice(&errand).ok()? {
-            Errand::Ping => Json::of(&!replicas.is_given_up.load(Relaxed)),
+            Errand::Ping => Json::of(&self.pulse()),
             Errand::Holds(name) => Json::of(&replicas.holdings.has(&name)),
             Errand::Sessions(tenant) => Json::of(&self.tenant(&tenant)?.session_outlines()),
             Errand::Desk(tenant, errand) => self.tenant(&tenant)?.attend(errand),
+            Errand::Reconnect(tenant, server) => {
+                self.tenant(&tenant)?.full_state().server(&server)?.reconnect();
+                Json::TRUE
+            }
         };
         Some(replicas.sealer.seal(&[b"reply", sealed], answer.as_bytes()))
     }

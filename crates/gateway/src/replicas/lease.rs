@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, timeout};
 use toolyard_store::{Error, Lease};
 use toolyard_upstream::{HttpClient, HttpConfig};
@@ -15,14 +16,26 @@ use crate::Gateway;
 
 const LEASE: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// A lease that was renewed within this time still holds when an answer to a ping is acted on.
+const FRESH: Duration = Duration::from_secs(3);
 /// Long enough for every other replica to read the leases once.
 const NOTICE: Duration = Duration::from_millis(1500);
 pub(super) const DATABASE_WAIT: Duration = Duration::from_secs(3);
 const CONNECT_WAIT: Duration = Duration::from_secs(2);
-/// How long a replica without the database keeps its state from those that have it.
-const LONGEST_CUT_OFF: Duration = Duration::from_secs(60);
+
+/// The answer to a ping.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pulse {
+    /// The age of the latest renewal.
+    unrenewed: Duration,
+    serves_calls: bool,
+}
 
 impl Gateway {
+    pub(super) fn pulse(&self) -> Pulse {
+        Pulse { unrenewed: self.replicas().renewed.lock().elapsed(), serves_calls: !self.is_outdated() }
+    }
+
     /// Becomes one of the replicas on this database. The others will reach this one at `url`.
     pub async fn join(self: &Arc<Gateway>, url: String) -> Result<(), Error> {
         let replicas = self.replicas();
@@ -30,7 +43,10 @@ impl Gateway {
         if replicas.url.set(url).is_ok() {
             tokio::spawn(stay(Arc::downgrade(self)));
         }
-        replicas.read_leases().await
+        replicas.read_leases().await?;
+        // A copy of a database lists the original's replicas, and no request may be passed on to those.
+        replicas.remove_lapsed(true).await;
+        Ok(())
     }
 
     async fn renew(&self) -> Result<(), Error> {
@@ -56,26 +72,20 @@ impl Gateway {
 async fn stay(gateway: Weak<Gateway>) {
     let mut ticks = tokio::time::interval(RENEW_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut renewed, mut failed) = (Instant::now(), None::<Instant>);
+    let mut disturbed = Instant::now();
     for round in 1u64.. {
         ticks.tick().await;
         let Some(gateway) = gateway.upgrade() else { return };
         let replicas = gateway.replicas();
         let is_renewed = matches!(timeout(DATABASE_WAIT, gateway.renew()).await, Ok(Ok(())));
         replicas.is_cut_off.store(!is_renewed, Relaxed);
-        if is_renewed {
-            renewed = Instant::now();
-        } else {
-            failed = Some(Instant::now());
+        if !is_renewed {
+            disturbed = Instant::now();
         }
         // An outage lapses every lease, so the others get the time to renew theirs.
-        if failed.is_none_or(|failed| failed.elapsed() > LEASE) {
-            let peers = replicas.peers.load_full();
-            let lapsed = peers.values().filter(|peer| peer.has_lapsed.load(Relaxed));
-            let removals: Vec<_> = lapsed.map(|peer| replicas.remove_if_silent(peer)).collect();
-            join_all(removals).await;
+        if disturbed.elapsed() > LEASE {
+            replicas.remove_lapsed(false).await;
         }
-        replicas.is_given_up.store(renewed.elapsed() > LONGEST_CUT_OFF, Relaxed);
         if round % 60 == 0 {
             let (gateway, idle) = (gateway.clone(), gateway.settings().limits.private_idle);
             tokio::spawn(async move { gateway.replicas().release_unused(idle).await });
@@ -110,12 +120,28 @@ impl Replicas {
     }
 
     async fn renew_lease(&self) -> Result<bool, Error> {
-        self.store.renew_lease(self.id().to_string(), self.has_left.load(Relaxed), LEASE).await
+        let (began, has_left) = (Instant::now(), self.has_left.load(Relaxed));
+        let is_renewed = self.store.renew_lease(self.id().to_string(), has_left, LEASE).await?;
+        if is_renewed {
+            *self.renewed.lock() = began;
+        }
+        Ok(is_renewed)
     }
 
-    /// One that has only lost the database goes on serving, so its state must stay its own.
-    async fn remove_if_silent(&self, peer: &Peer) {
-        if self.ask(peer, &Errand::Ping).await == Some(true) {
+    async fn remove_lapsed(&self, is_joining: bool) {
+        let peers = self.peers.load_full();
+        let lapsed = peers.values().filter(|peer| peer.has_lapsed.load(Relaxed));
+        let removals: Vec<_> = lapsed.map(|peer| self.remove_unless_cut_off(peer, is_joining)).collect();
+        join_all(removals).await;
+    }
+
+    async fn remove_unless_cut_off(&self, peer: &Peer, is_joining: bool) {
+        // One that has just renewed did so either here, and then its lease cannot be ended, or in another copy of
+        // the database.
+        let pulse = self.ask::<Pulse>(peer, &Errand::Ping).await.filter(|pulse| pulse.unrenewed >= FRESH);
+        // While it serves calls, its state must stay its own. And a newcomer cannot know that the database was not
+        // away for everybody until a moment ago.
+        if pulse.is_some_and(|pulse| pulse.serves_calls || is_joining) {
             return;
         }
         if let Ok(Ok(true)) = timeout(DATABASE_WAIT, self.store.end_lease(peer.id.to_string(), true)).await {

@@ -49,8 +49,8 @@ pub struct Replicas {
     has_left: AtomicBool,
     /// The latest renewal failed.
     is_cut_off: AtomicBool,
-    /// They have failed for so long that the others may take over.
-    is_given_up: AtomicBool,
+    /// When the latest renewal that succeeded began.
+    renewed: parking_lot::Mutex<Instant>,
     holdings: Holdings,
 }
 
@@ -73,6 +73,7 @@ pub struct Peer {
 }
 
 /// Where a request must be served.
+#[derive(Clone)]
 pub enum Place {
     Here,
     There(Arc<Peer>),
@@ -114,8 +115,7 @@ impl Peer {
 
 impl Replicas {
     pub(crate) fn new(store: Store) -> Replicas {
-        let (url, peers, active, changed, is_leaving, has_left, is_cut_off, is_given_up, holdings) =
-            Default::default();
+        let (url, peers, active, changed, is_leaving, has_left, is_cut_off, holdings) = Default::default();
         let (sealer, id, read) =
             (Sealer::new(&store.sealing_key()), ReplicaId::random().0.into(), Instant::now().into());
         Replicas {
@@ -130,7 +130,7 @@ impl Replicas {
             is_leaving,
             has_left,
             is_cut_off,
-            is_given_up,
+            renewed: parking_lot::Mutex::new(Instant::now()),
             holdings,
         }
     }

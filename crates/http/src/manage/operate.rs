@@ -47,5 +47,5 @@ async fn reload(mut request: Incoming) -> Outcome {
 }
 
 async fn reconnect(request: Incoming) -> Outcome {
-    Ok(reply::json(StatusCode::OK, &request.app.admin.reconnect(&request.access, &request.param)?))
+    Ok(reply::json(StatusCode::OK, &request.app.admin.reconnect(&request.access, &request.param).await?))
 }

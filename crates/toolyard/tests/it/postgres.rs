@@ -13,20 +13,28 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) async fn create() -> Database {
+        Database::like("template0").await
+    }
+
+    /// Nobody may be connected to the original.
+    pub(crate) async fn copy(&self) -> Database {
+        Database::like(self.url.parse::<Url>().unwrap().path().trim_start_matches('/')).await
+    }
+
+    async fn like(template: &str) -> Database {
         let url = std::env::var("TOOLYARD_TEST_POSTGRES_URL");
         let mut url: Url =
             url.expect("set TOOLYARD_TEST_POSTGRES_URL to a URL that may create databases").parse().unwrap();
         let name = format!("gateway_{:016x}", fastrand::u64(..));
-        let (client, connection) =
-            tokio_postgres::connect(url.as_str(), tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(connection);
-        client
-            .batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'"))
-            .await
-            .unwrap();
+        let create = format!("CREATE DATABASE {name} TEMPLATE {template} ENCODING 'UTF8'");
+        connect(url.as_str()).await.batch_execute(&create).await.unwrap();
 
         url.set_path(&name);
         Database::behind_a_relay(url).await
+    }
+
+    pub(crate) async fn client(&self) -> tokio_postgres::Client {
+        connect(&self.url).await
     }
 
     /// The same database, by way of a further relay that can be cut alone.
@@ -59,6 +67,12 @@ impl Database {
     pub(crate) fn set_reachable(&self, reachable: bool) {
         self.reachable.send_replace(reachable);
     }
+}
+
+async fn connect(url: &str) -> tokio_postgres::Client {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
 }
 
 async fn carry(mut client: TcpStream, cluster: (String, u16)) -> std::io::Result<()> {

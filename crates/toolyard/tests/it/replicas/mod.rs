@@ -2,6 +2,7 @@
 
 mod forwarding;
 mod hop;
+mod operating;
 mod takeover;
 
 use std::net::SocketAddr;
@@ -97,9 +98,7 @@ impl Cluster {
     }
 
     async fn rows(&self, table: &str) -> i64 {
-        let (client, connection) =
-            tokio_postgres::connect(&self.database.url, tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(connection);
+        let client = self.database.client().await;
         client.query_one(&format!("SELECT count(*) FROM toolyard.{table}"), &[]).await.unwrap().get(0)
     }
 }

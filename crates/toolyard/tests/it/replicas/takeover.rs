@@ -34,7 +34,11 @@ async fn after_a_kill_another_takes_over_and_nothing_runs_twice() {
     for cut_off in [silent, streaming] {
         assert_contains(reason(&cut_off.reply().await), "may have had effects");
     }
+    assert!(legacy.heard("notifications/message").is_empty());
     assert_eq!(counts(&legacy, 3).await, ["1", "2", "3"]);
+    let warnings = legacy.heard("notifications/message");
+    assert_eq!(warnings.len(), 1);
+    assert_contains(&warnings[0]["params"]["data"], "Server `up` is on a new connection");
     assert_eq!(counts(&modern, 3).await, ["1", "2", "3"]);
     assert_contains(reason(&modern.request("tools/call", parked).await), "no longer waiting");
     let resumed = legacy.http("GET").header("last-event-id", last_seen).send().await.reply();
@@ -172,6 +176,24 @@ async fn a_replica_that_alone_has_lost_the_database_keeps_what_it_has() {
         .await;
     assert_eq!(counts(&client, 2).await, ["2", "3"]);
     cluster.reaches(&agents, "running").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: cargo xtask test-full"]
+async fn a_replica_without_the_database_loses_its_state_when_it_stops_serving_calls() {
+    let brief = json!({"limits": {"database_outage": "10s"}});
+    let adjust = |_, launch: Launch| launch.config_file("outage.json", &brief);
+    let cluster = Cluster::start_with(Mock::legacy(), Transport::Http, json!({}), adjust).await;
+    cluster.route_to(&[0]);
+    let client = cluster.dial(Door::LEGACY, ANN).connect().await;
+    assert_eq!(counts(&client, 2).await, ["1", "2"]);
+
+    cluster.first_link.set_reachable(false);
+    eventually("its lease to end", async || (cluster.rows("replicas").await == 2).then_some(())).await;
+    cluster.yards[0].get("/health/readiness").await.expect(503);
+    assert_contains(reason(&client.call("up-count", json!({})).await), "was not sent");
+    cluster.route_to(&[1, 2]);
+    assert_eq!(counts(&client, 2).await, ["1", "2"]);
 }
 
 #[tokio::test]
