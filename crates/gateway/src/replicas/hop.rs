@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use toolyard_wire::Json;
 
-use super::{Peer, ReplicaId, Replicas};
+use super::lease::Pulse;
+use super::{Errand, Peer, ReplicaId, Replicas};
 
-/// In a request, the pass. In a response, it says that the request was not acted on.
+/// In a request, the pass. In a response, [`SERVED`], or else the request was not acted on. A response without it is
+/// some proxy's on the way.
 pub const HOP_HEADER: HeaderName = HeaderName::from_static("x-toolyard-hop");
+pub const SERVED: &str = "served";
 /// In seconds. It is mostly room for clocks that differ.
 const PASS_LIFETIME: i64 = 300;
 /// The headers that say who calls, and from where.
@@ -46,6 +49,12 @@ pub enum Undelivered {
 }
 
 impl Replicas {
+    /// Pings a peer that the latest request did not reach. Behind a proxy, a request to a dead replica cannot be told
+    /// from one that killed it, so it is better kept until the takeover.
+    pub async fn is_within_reach(&self, peer: &Peer) -> bool {
+        !peer.is_unreachable.load(Relaxed) || self.ask::<Pulse>(peer, &Errand::Ping).await.is_some()
+    }
+
     pub async fn send(
         &self,
         peer: &Peer,
@@ -59,7 +68,8 @@ impl Replicas {
             .insert(HOP_HEADER, HeaderValue::try_from(pass).map_err(|_| Undelivered::Refused)?);
         let (outcome, fault) = match peer.client.send(request).await {
             Ok(response) => match response.headers().get(HOP_HEADER) {
-                None => (Ok(response), None),
+                None => (Err(Undelivered::Lost), Some(format!("a proxy answers with {}", response.status()))),
+                Some(mark) if mark == SERVED => (Ok(response), None),
                 Some(_) if response.status() == StatusCode::SERVICE_UNAVAILABLE => {
                     (Err(Undelivered::Refused), None)
                 }

@@ -27,7 +27,7 @@ use toolyard_upstream::HttpClient;
 pub use errand::ERRAND_PATH;
 pub(crate) use errand::Errand;
 pub(crate) use holdings::Hold;
-pub use hop::{BadPass, HOP_HEADER, Undelivered};
+pub use hop::{BadPass, HOP_HEADER, SERVED, Undelivered};
 pub use place::Need;
 
 use self::holdings::Holdings;

@@ -9,7 +9,7 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use toolyard_gateway::mcp::code;
-use toolyard_gateway::replicas::{Peer, Undelivered};
+use toolyard_gateway::replicas::{HOP_HEADER, Peer, Undelivered};
 use toolyard_wire::{Json, RequestId, RpcError, routing, sse};
 
 use super::Passage;
@@ -28,6 +28,9 @@ pub(super) async fn forward(
     passage: &Passage,
     owner: &Arc<Peer>,
 ) -> Result<Response, Undelivered> {
+    if !app.gateway().replicas().is_within_reach(owner).await {
+        return Err(Undelivered::Refused);
+    }
     let mut request = Request::new(passage.body.clone().unwrap_or_default());
     *request.method_mut() = passage.method.clone();
     *request.uri_mut() = passage.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
@@ -35,6 +38,7 @@ pub(super) async fn forward(
     let sent = unless_gone(owner, app.gateway().replicas().send(owner, request, passage.peer)).await;
     let (mut head, body) = sent.ok_or(Undelivered::Lost)??.into_parts();
     head.headers = end_to_end(head.headers);
+    head.headers.remove(HOP_HEADER);
     let body = if head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
         let only_waits = passage.method == Method::GET
             || passage.headers.get(routing::METHOD).is_some_and(|method| method == "subscriptions/listen");

@@ -15,7 +15,7 @@ use http::header::{HeaderMap, HeaderValue};
 use http::{Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use toolyard_gateway::Access;
-use toolyard_gateway::replicas::{ERRAND_PATH, HOP_HEADER, Need, Place, ReplicaId, Undelivered};
+use toolyard_gateway::replicas::{ERRAND_PATH, HOP_HEADER, Need, Place, ReplicaId, SERVED, Undelivered};
 use toolyard_policy::TenantId;
 
 pub(crate) use forward::lost_request;
@@ -66,13 +66,27 @@ pub(crate) fn receive(
 
 async fn receive_as_replica(
     app: Arc<App>,
-    mut request: Request<hyper::body::Incoming>,
+    request: Request<hyper::body::Incoming>,
     peer: IpAddr,
 ) -> Response {
     let first_peer = match app.gateway().replicas().check_pass(&request) {
         Ok(first_peer) => first_peer,
         Err(bad) => return declined(StatusCode::FORBIDDEN, &bad.to_string()),
     };
+    let mut response = serve(app, request, peer, first_peer).await;
+    if first_peer.is_some() {
+        response.headers_mut().entry(HOP_HEADER).or_insert(HeaderValue::from_static(SERVED));
+    }
+    response
+}
+
+/// `first_peer` is set for a request from another replica.
+async fn serve(
+    app: Arc<App>,
+    mut request: Request<hyper::body::Incoming>,
+    peer: IpAddr,
+    first_peer: Option<IpAddr>,
+) -> Response {
     if first_peer.is_some() && request.uri().path() == ERRAND_PATH {
         return run_errand(&app, request.into_body()).await;
     }

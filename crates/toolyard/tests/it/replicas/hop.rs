@@ -95,6 +95,48 @@ async fn replicas_that_advertise_the_balancer_do_not_loop_and_status_tells() {
     assert_eq!(cluster.calls(), 0);
 }
 
+/// As a service mesh's does, it answers for a `target` that is gone.
+async fn sidecar(listener: TcpListener, target: SocketAddr) {
+    while let Ok((mut client, _)) = listener.accept().await {
+        tokio::spawn(async move {
+            if let Ok(mut target) = TcpStream::connect(target).await {
+                return tokio::io::copy_bidirectional(&mut client, &mut target).await.map(drop);
+            }
+            client.readable().await?;
+            client
+                .write_all(b"HTTP/1.1 502 Bad Gateway\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+                .await?;
+            tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
+        });
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: cargo xtask test-full"]
+async fn a_proxys_answer_for_a_dead_replica_is_not_taken_for_its_own() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let advertised = format!("http://{}", listener.local_addr().unwrap());
+    let adjust = |index, launch: Launch| {
+        if index == 0 { launch.arg("--advertise-url").arg(&advertised) } else { launch }
+    };
+    let mut cluster = tokio::select! {
+        cluster = Cluster::start_with(Mock::legacy(), Transport::Http, json!({}), adjust) => cluster,
+        () = async { while listener.accept().await.is_ok() {} } => unreachable!(),
+    };
+    tokio::spawn(sidecar(listener, address(&cluster.yards[0])));
+    cluster.route_to(&[0]);
+    let client = cluster.dial(Door::LEGACY, ANN).connect().await;
+    cluster.route_to(&[1]);
+    let echo = || client.post(client.envelope("tools/call", json!({"name": "up-echo"}))).send();
+    assert_eq!(echo().await.expect(200).header(PASS), None);
+    assert_eq!(counts(&client, 2).await, ["1", "2"]);
+
+    // The first request may be reported as lost. Later ones wait for the takeover.
+    cluster.yards[0].stop(Signal::KILL).await;
+    echo().await.expect(200);
+    assert_eq!(count(&client).await, "1");
+}
+
 #[tokio::test]
 async fn an_advertised_url_that_names_no_process_is_refused() {
     let output =
