@@ -66,7 +66,7 @@ impl Replicas {
         request
             .headers_mut()
             .insert(HOP_HEADER, HeaderValue::try_from(pass).map_err(|_| Undelivered::Refused)?);
-        let (outcome, fault) = match peer.client.send(request).await {
+        let (outcome, fault) = match peer.client.send_once(request).await {
             Ok(response) => match response.headers().get(HOP_HEADER) {
                 None => (Err(Undelivered::Lost), Some(format!("a proxy answers with {}", response.status()))),
                 Some(mark) if mark == SERVED => (Ok(response), None),

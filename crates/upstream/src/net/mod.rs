@@ -112,6 +112,12 @@ impl Client {
         }
     }
 
+    /// Sends a request to the server's own origin, and gives whatever comes back: a redirect or a 401 too.
+    pub async fn send_once(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
+        let (head, body) = request.into_parts();
+        self.0.home.send(&head, Some(&self.0.headers), body).await
+    }
+
     pub(crate) async fn follow(&self, request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
         let (mut head, body) = request.into_parts();
         // Once a request has left home, it gets no credential back, even if it returns.

@@ -192,6 +192,8 @@ async fn a_replica_without_the_database_loses_its_state_when_it_stops_serving_ca
     eventually("its lease to end", async || (cluster.rows("replicas").await == 2).then_some(())).await;
     cluster.yards[0].get("/health/readiness").await.expect(503);
     assert_contains(reason(&client.call("up-count", json!({})).await), "was not sent");
+    // A listing makes a replica look for the others.
+    join_all(cluster.yards[1..].iter().map(|yard| yard.get("/v1/approvals"))).await;
     cluster.route_to(&[1, 2]);
     assert_eq!(counts(&client, 2).await, ["1", "2"]);
 }
