@@ -31,6 +31,9 @@ enum Task {
     Costs(bench::costs::Options),
     /// Photograph and time every page of the console, empty and with a million records
     Screens(screens::Options),
+    /// The benchmark's stdio server
+    #[command(hide = true)]
+    BenchUpstream,
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Task::Chaos(options) => bench::chaos::run(options),
         Task::Costs(options) => bench::costs::run(options),
         Task::Screens(options) => screens::run(options),
+        Task::BenchUpstream => bench::serve_stdio(),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))

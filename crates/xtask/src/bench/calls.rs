@@ -4,15 +4,14 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rusqlite::{Connection, OpenFlags};
-use serde_json::json;
+use tempfile::TempDir;
 
 use super::load::{Generator, KEY, LEGACY, Load, MODERN, Work};
 use super::nginx::Nginx;
+use super::subject::{Setup, Subject};
 use super::upstream::Upstream;
-use super::{Bench, Row, machine, median};
-use crate::gateway::Gateway;
-use crate::process::Process;
+use super::{Bench, Other, Row, machine, median};
+use crate::process::{Process, free_address};
 
 pub(super) const COLUMNS: &[&str] = &[
     "Era",
@@ -36,58 +35,72 @@ struct Sample {
     requests: usize,
 }
 
-pub(super) fn compare(bench: &Bench, work: Work, connections: usize) -> Result<Vec<Row>> {
+pub(super) fn compare(bench: &Bench, work: Work, connections: usize, setup: Setup) -> Result<Vec<Row>> {
     let upstream = Upstream::start(work.tools())?;
-    let mut rows = Vec::new();
+    let (mut subject, mut rows) = (Subject::prepare(bench, &upstream, setup)?, Vec::new());
     for (era, revision) in [("legacy", LEGACY), ("modern", MODERN)] {
         let load = Load { work, revision, connections };
-        let mut rounds = Vec::new();
-        for _ in 0..bench.rounds {
-            rounds.push((through_toolyard(bench, load, &upstream)?, through_nginx(bench, load, &upstream)?));
+        rows.push(row(bench, era, load, &upstream, || through_toolyard(bench, load, &mut subject))?);
+        if let Some(other) = bench.beside.as_ref().filter(|_| setup == Setup::Plain) {
+            let label = format!("{era}, the other gateway");
+            match row(bench, &label, load, &upstream, || through_other(bench, other, load, &upstream)) {
+                Ok(row) => rows.push(row),
+                Err(error) => eprintln!("{label}: {error:#}"),
+            }
         }
-        // A ratio is taken within each pair of rounds, which met the machine in the same state.
-        let ratio = |figure: fn(&Sample) -> f64| {
-            format!("{:.2}", median(rounds.iter().map(|(ours, nginx)| figure(ours) / figure(nginx))))
-        };
-        let both = |figure: fn(&Sample) -> f64, decimals: usize| {
-            let ours = median(rounds.iter().map(|(ours, _)| figure(ours)));
-            let nginx = median(rounds.iter().map(|(_, nginx)| figure(nginx)));
-            format!("{ours:.decimals$} ({nginx:.decimals$})")
-        };
-        rows.push(vec![
-            era.to_owned(),
-            ratio(|sample| sample.cpu),
-            ratio(|sample| sample.p50),
-            both(|sample| sample.cpu, 1),
-            both(|sample| sample.rate, 0),
-            both(|sample| sample.p50, 0),
-            both(|sample| sample.p99, 0),
-            both(|sample| sample.memory, 0),
-        ]);
     }
     Ok(rows)
 }
 
-fn through_toolyard(bench: &Bench, load: Load, upstream: &Upstream) -> Result<Sample> {
-    let config = json!({
-        "mcp_servers": {"bench": {"url": format!("http://{}/mcp", upstream.address)}},
-        "keys": {"bench": {"key": KEY, "object_permission": {"mcp_servers": ["bench"]}}},
-    });
-    let gateway = Gateway::start(bench.cores.pinned(&bench.binary), &config, &[])?;
+fn row(
+    bench: &Bench,
+    label: &str,
+    load: Load,
+    upstream: &Upstream,
+    mut measure: impl FnMut() -> Result<Sample>,
+) -> Result<Row> {
+    let rounds = (0..bench.rounds).map(|_| Ok((measure()?, through_nginx(bench, load, upstream)?)));
+    let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    // A ratio is taken within each pair of rounds, which met the machine in the same state.
+    let ratio = |figure: fn(&Sample) -> f64| {
+        format!("{:.2}", median(rounds.iter().map(|(ours, nginx)| figure(ours) / figure(nginx))))
+    };
+    let both = |figure: fn(&Sample) -> f64, decimals: usize| {
+        let ours = median(rounds.iter().map(|(ours, _)| figure(ours)));
+        let nginx = median(rounds.iter().map(|(_, nginx)| figure(nginx)));
+        format!("{ours:.decimals$} ({nginx:.decimals$})")
+    };
+    Ok(vec![
+        label.to_owned(),
+        ratio(|sample| sample.cpu),
+        ratio(|sample| sample.p50),
+        both(|sample| sample.cpu, 1),
+        both(|sample| sample.rate, 0),
+        both(|sample| sample.p50, 0),
+        both(|sample| sample.p99, 0),
+        both(|sample| sample.memory, 0),
+    ])
+}
+
+fn through_toolyard(bench: &Bench, load: Load, subject: &mut Subject<'_>) -> Result<Sample> {
+    let gateway = subject.start(load.revision)?;
+    let before = subject.calls_on_record(&gateway)?;
     let sample = gateway.explain(round(bench, load, &gateway.process, gateway.address, "bench-"))?;
-    if load.work != Work::Listing {
-        let records = successful_calls_on_record(&gateway)?;
-        ensure!(records == sample.requests, "{} calls left {records} records", sample.requests);
-    }
+    let records = subject.calls_on_record(&gateway)? - before;
+    let calls = if matches!(load.work, Work::Listing(_)) { 0 } else { sample.requests };
+    ensure!(records == calls, "{calls} calls left {records} records");
+    subject.keep(gateway)?;
     Ok(sample)
 }
 
-/// Reads the file itself: a restarted gateway would first store what the measured one had left undone.
-fn successful_calls_on_record(gateway: &Gateway) -> Result<usize> {
-    let database =
-        Connection::open_with_flags(gateway.data.join("toolyard.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let count = "SELECT count(*) FROM records WHERE kind = 'tool_call' AND status = 'success'";
-    Ok(database.query_row(count, [], |row| row.get::<_, i64>(0))?.try_into()?)
+fn through_other(bench: &Bench, other: &Other, load: Load, upstream: &Upstream) -> Result<Sample> {
+    let (folder, address) = (TempDir::new()?, free_address()?);
+    let mut shell = bench.cores.pinned("sh");
+    shell.args(["-c", &other.command]).current_dir(folder.path());
+    shell.env("PORT", address.port().to_string()).env("KEY", KEY);
+    let mut process = Process::start(shell.env("UPSTREAM", format!("http://{}/mcp", upstream.address)))?;
+    process.wait_until_listening(address)?;
+    round(bench, load, &process, address, &other.prefix)
 }
 
 fn through_nginx(bench: &Bench, load: Load, upstream: &Upstream) -> Result<Sample> {

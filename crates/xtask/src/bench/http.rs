@@ -35,14 +35,18 @@ impl Connection {
         Ok(())
     }
 
-    pub(crate) async fn receive(&mut self) -> Result<Message<'_>> {
+    pub(super) async fn receive_head(&mut self) -> Result<&[u8]> {
         self.buffer.clear();
-        let start = loop {
+        loop {
             self.read_more().await?;
             if let Some(end) = memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
-                break end + 4;
+                return Ok(&self.buffer[..end + 4]);
             }
-        };
+        }
+    }
+
+    pub(crate) async fn receive(&mut self) -> Result<Message<'_>> {
+        let start = self.receive_head().await?.len();
         let head = &self.buffer[..start];
         let body = if let Some(length) = header(head, "content-length") {
             let end = start + length.parse::<usize>().context("a bad Content-Length")?;

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::http::{Connection, header};
 use super::search::QUERY;
-use super::upstream::FILLER;
+use super::upstream::filler;
 
 pub(super) const LEGACY: &str = "2025-11-25";
 pub(super) const MODERN: &str = "2026-07-28";
@@ -21,15 +21,17 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Work {
     SmallCall,
-    LargeResult,
-    Listing,
+    /// Of this many MiB.
+    LargeResult(usize),
+    /// Of this many tools.
+    Listing(usize),
     Search,
 }
 
 impl Work {
     /// How many tools the upstream offers.
     pub(super) fn tools(self) -> usize {
-        if self == Work::Listing { 1000 } else { 2 }
+        if let Work::Listing(tools) = self { tools } else { 2 }
     }
 }
 
@@ -58,6 +60,11 @@ impl Generator {
             clients.push(runtime.block_on(connecting).context("a first request got no reply")??);
         }
         Ok(Generator { clients, runtime })
+    }
+
+    /// Turns each connection into its session's stream of notifications, which stays open.
+    pub(super) fn listen(&mut self) -> Result<()> {
+        self.clients.iter_mut().try_for_each(|client| self.runtime.block_on(client.listen()))
     }
 
     /// Keeps every connection busy for this long, and returns each request's latency.
@@ -115,7 +122,7 @@ impl Client {
             ),
             tool: match load.work {
                 Work::Search => "mcp_tool_search".into(),
-                Work::LargeResult => format!("{prefix}large"),
+                Work::LargeResult(_) => format!("{prefix}large"),
                 _ => format!("{prefix}echo"),
             },
             meta: String::new(),
@@ -133,7 +140,7 @@ impl Client {
     fn introduce_each_request(&mut self) {
         self.head += &format!("mcp-protocol-version: {MODERN}\r\n");
         self.head += &match self.work {
-            Work::Listing => "mcp-method: tools/list\r\n".to_owned(),
+            Work::Listing(_) => "mcp-method: tools/list\r\n".to_owned(),
             _ => format!("mcp-method: tools/call\r\nmcp-name: {}\r\n", self.tool),
         };
         let meta = json!({
@@ -173,15 +180,22 @@ impl Client {
         let Client { id, tool, meta, .. } = &*self;
         let comma = if meta.is_empty() { "" } else { "," };
         let body = match self.work {
-            Work::Listing => {
+            Work::Listing(_) => {
                 format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/list","params":{{{meta}}}}}"#)
             }
             Work::Search => format!(
                 r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"query":"{QUERY}"}}{comma}{meta}}}}}"#
             ),
-            _ => format!(
-                r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"text":"call {id}."}}{comma}{meta}}}}}"#
-            ),
+            work => {
+                let size = if let Work::LargeResult(size) = work {
+                    format!(r#","limit":{size}"#)
+                } else {
+                    String::new()
+                };
+                format!(
+                    r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"text":"call {id}."{size}}}{comma}{meta}}}}}"#
+                )
+            }
         };
         let start = Instant::now();
         self.send(&body).await?;
@@ -190,6 +204,14 @@ impl Client {
         let is_right = reply.head.starts_with(b"HTTP/1.1 200") && answers(reply.body, self.work, self.id);
         ensure!(is_right, "a wrong reply to {body}:\n{}{}", excerpt(reply.head), excerpt(reply.body));
         Ok(latency)
+    }
+
+    async fn listen(&mut self) -> Result<()> {
+        let headers = self.head.strip_prefix("POST").unwrap_or_default();
+        self.connection.send(&[b"GET", headers.as_bytes(), b"\r\n", b""]).await?;
+        let head = self.connection.receive_head().await?;
+        ensure!(head.starts_with(b"HTTP/1.1 200"), "a stream was refused: {}", excerpt(head));
+        Ok(())
     }
 
     async fn send(&mut self, body: &str) -> Result<()> {
@@ -204,17 +226,17 @@ impl Client {
 fn answers(body: &[u8], work: Work, id: u64) -> bool {
     let after = |text: String| memmem::find(body, text.as_bytes()).map(|at| &body[at + text.len()..]);
     let has_id = after(format!(r#""id":{id}"#)).is_some_and(|rest| matches!(rest.first(), Some(b',' | b'}')));
-    let echoes = |filler: &str| {
+    let echoes = |size: usize| {
         after(format!(r#""text":"call {id}."#))
-            .and_then(|rest| rest.strip_prefix(filler.as_bytes()))
-            .is_some_and(|rest| rest.starts_with(br#""}],"isError":false"#))
+            .and_then(|rest| rest.strip_prefix(filler(size).as_bytes())?.strip_prefix(b"\""))
+            .is_some_and(|rest| memmem::find(rest, br#""isError":true"#).is_none())
     };
     has_id
         && match work {
-            Work::SmallCall => echoes(""),
+            Work::SmallCall => echoes(0),
+            Work::LargeResult(size) => echoes(size),
+            Work::Listing(_) => memmem::find_iter(body, br#""inputSchema""#).count() == work.tools(),
             Work::Search => after("needle".into()).is_some() && after("server_outcomes".into()).is_none(),
-            Work::LargeResult => echoes(&FILLER),
-            Work::Listing => memmem::find_iter(body, br#""inputSchema""#).count() == work.tools(),
         }
 }
 
@@ -237,14 +259,14 @@ mod tests {
         for wrong in [reply(70, "call 7.", false), reply(7, "call 8.", false), reply(7, "call 7.", true)] {
             assert!(!answers(wrong.as_bytes(), Work::SmallCall, 7), "{wrong}");
         }
-        for work in [Work::LargeResult, Work::Listing] {
+        for work in [Work::LargeResult(1), Work::Listing(1000)] {
             assert!(!answers(reply(7, "call 7.", false).as_bytes(), work, 7));
         }
     }
 
     #[test]
     fn the_upstream_answers_every_kind_of_work_in_both_eras() {
-        for work in [Work::SmallCall, Work::LargeResult, Work::Listing] {
+        for work in [Work::SmallCall, Work::LargeResult(2), Work::Listing(1000)] {
             let upstream = Upstream::start(work.tools()).unwrap();
             for revision in [LEGACY, MODERN] {
                 let load = Load { work, revision, connections: 2 };

@@ -29,6 +29,11 @@ impl Cores {
             .map(drop)
     }
 
+    /// The arguments with which `taskset` runs a program beside the load generator.
+    pub(super) fn beside_harness<'a>(&'a self, program: &[&'a str]) -> Vec<&'a str> {
+        [&["--cpu-list", &self.harness], program].concat()
+    }
+
     /// `taskset` becomes the program, so the process id is the program's own.
     pub(super) fn pinned(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("taskset");
@@ -45,8 +50,16 @@ pub(super) fn describe() -> Result<String> {
 
 /// The most memory that has been resident at once, in MB.
 pub(super) fn peak_memory(process: &Process) -> Result<f64> {
-    let peak = field(&format!("/proc/{}/status", process.pid()), "VmHWM")?;
-    Ok(peak.trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
+    megabytes(process, "VmHWM")
+}
+
+pub(super) fn resident_memory(process: &Process) -> Result<f64> {
+    megabytes(process, "VmRSS")
+}
+
+fn megabytes(process: &Process, name: &str) -> Result<f64> {
+    let size = field(&format!("/proc/{}/status", process.pid()), name)?;
+    Ok(size.trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
 }
 
 /// User and system time of all threads, ended ones included.

@@ -5,12 +5,14 @@ mod calls;
 mod http;
 mod load;
 mod machine;
+mod memory;
 mod nginx;
 mod revocation;
 mod search;
 mod site;
 mod startup;
 mod stored;
+mod subject;
 mod traffic;
 mod upstream;
 
@@ -27,7 +29,9 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use self::http::Connection;
 use self::load::Work;
 use self::machine::Cores;
+use self::subject::Setup;
 pub(crate) use self::upstream::Upstream;
+pub(crate) use self::upstream::serve_stdio;
 use crate::cargo;
 
 /// One line of the report, or one for each era.
@@ -45,23 +49,55 @@ const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "Small call, 64 connections",
         columns: calls::COLUMNS,
-        measure: |bench| calls::compare(bench, Work::SmallCall, 64),
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64, Setup::Plain),
     },
     Scenario {
         name: "One call at a time",
         columns: calls::COLUMNS,
-        measure: |bench| calls::compare(bench, Work::SmallCall, 1),
+        measure: |bench| calls::compare(bench, Work::SmallCall, 1, Setup::Plain),
     },
     Scenario {
         name: "1 MiB result, 4 connections",
         columns: calls::COLUMNS,
-        measure: |bench| calls::compare(bench, Work::LargeResult, 4),
+        measure: |bench| calls::compare(bench, Work::LargeResult(1), 4, Setup::Plain),
     },
     Scenario {
         name: "Listing 1,000 tools, 4 connections",
         columns: calls::COLUMNS,
-        measure: |bench| calls::compare(bench, Work::Listing, 4),
+        measure: |bench| calls::compare(bench, Work::Listing(1000), 4, Setup::Plain),
     },
+    Scenario {
+        name: "10 MiB result, 4 connections",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::LargeResult(10), 4, Setup::Plain),
+    },
+    Scenario {
+        name: "Listing 10,000 tools, 4 connections",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::Listing(10_000), 4, Setup::Plain),
+    },
+    Scenario {
+        name: "Small call to a server of the other era",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64, Setup::OtherEra),
+    },
+    Scenario {
+        name: "Small call to a stdio server",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64, Setup::Stdio),
+    },
+    Scenario {
+        name: "Small call on PostgreSQL",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64, Setup::Postgres),
+    },
+    Scenario {
+        name: "Small call among 100,000 keys, 1,000 servers and 10 million records",
+        columns: calls::COLUMNS,
+        measure: |bench| calls::compare(bench, Work::SmallCall, 64, Setup::LargeStore),
+    },
+    Scenario { name: "Open client streams", columns: memory::STREAM_COLUMNS, measure: memory::streams },
+    Scenario { name: "Soak", columns: memory::SOAK_COLUMNS, measure: memory::soak },
     Scenario { name: "Word search over 10,000 tools", columns: search::COLUMNS, measure: search::words },
     Scenario { name: "Start with no servers", columns: startup::COLUMNS, measure: startup::empty },
     Scenario {
@@ -96,6 +132,18 @@ pub(crate) struct Options {
     /// The measured length of a round
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
+    /// Measure another gateway too: a shell command that `exec`s it on $PORT, with $KEY, in front of $UPSTREAM
+    #[arg(long, value_name = "COMMAND")]
+    beside: Option<String>,
+    /// What that gateway puts before a tool's name
+    #[arg(long, value_name = "TEXT", default_value = "bench-")]
+    beside_prefix: String,
+}
+
+/// Somebody else's gateway.
+struct Other {
+    command: String,
+    prefix: String,
 }
 
 /// What every scenario works with.
@@ -104,6 +152,7 @@ struct Bench {
     rounds: usize,
     round: Duration,
     cores: Cores,
+    beside: Option<Other>,
     /// Nobody reads the figures, so what takes long to set up may be small.
     is_rehearsal: bool,
 }
@@ -117,8 +166,15 @@ pub(crate) fn run(options: Options) -> Result<()> {
     }
     let binary = release_unless(options.binary)?;
     let round = Duration::from_secs(options.seconds);
-    let bench =
-        Bench { binary, rounds: options.rounds.into(), round, cores: Cores::choose()?, is_rehearsal: false };
+    let beside = options.beside.map(|command| Other { command, prefix: options.beside_prefix });
+    let bench = Bench {
+        beside,
+        binary,
+        rounds: options.rounds.into(),
+        round,
+        cores: Cores::choose()?,
+        is_rehearsal: false,
+    };
     bench.cores.pin_this_process()?;
     println!(
         "{}; {}; medians of {} rounds of {round:?}",
@@ -148,6 +204,7 @@ pub(crate) fn rehearse(binary: PathBuf) -> Result<()> {
         rounds: 1,
         round: Duration::from_millis(100),
         cores: Cores::choose()?,
+        beside: None,
         is_rehearsal: true,
     };
     costs::measure(&bench.binary, bench.round).context("costs")?;

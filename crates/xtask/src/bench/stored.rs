@@ -24,24 +24,15 @@ const EDITS: usize = 100;
 pub(super) fn compare(bench: &Bench) -> Result<Vec<Row>> {
     let upstream = Upstream::start(2)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let large = if bench.is_rehearsal { (100, 20) } else { (100_000, 1000) };
     let row = |(keys, servers)| runtime.block_on(measure(bench, &upstream, keys, servers));
-    [(10, 10), large].into_iter().map(row).collect()
+    [(10, 10), large(bench)].into_iter().map(row).collect()
 }
 
 async fn measure(bench: &Bench, upstream: &Upstream, keys: usize, servers: usize) -> Result<Row> {
     let mut gateway = Gateway::start(bench.cores.pinned(&bench.binary), &json!({"mcp_servers": {}}), &[])?;
-    let mut api = Api::open(gateway.address).await?;
-    let url = format!("http://{}/mcp", upstream.address);
-    let server = |n: usize| format!("server{}", n % servers);
-    let granting = |n: usize| json!({"object_permission": {"mcp_servers": [server(n)]}});
-    for n in 0..servers {
-        let body = json!({"server_id": server(n), "server_name": server(n), "transport": "http", "url": url});
-        api.send("POST", "/v1/mcp/server", &body).await?;
-    }
-    for n in 0..keys {
-        api.send("POST", "/key/generate", &granting(n)).await?;
-    }
+    fill(&gateway, upstream, keys, servers).await?;
+    let server = |n: usize| server(n % servers);
+    let granting = |n: usize| granting(&server(n));
 
     let mut rounds = Vec::new();
     for round in 0..bench.rounds {
@@ -65,4 +56,29 @@ async fn measure(bench: &Bench, upstream: &Upstream, keys: usize, servers: usize
     }
     let figure = |column: usize| format!("{:.0}", median(rounds.iter().map(|round| round[column])));
     Ok([keys.to_string(), servers.to_string()].into_iter().chain((0..rounds[0].len()).map(figure)).collect())
+}
+
+fn server(number: usize) -> String {
+    format!("server{number}")
+}
+
+pub(super) fn granting(server: &str) -> Value {
+    json!({"object_permission": {"mcp_servers": [server]}})
+}
+
+/// How many keys and servers the large store has.
+pub(super) fn large(bench: &Bench) -> (usize, usize) {
+    if bench.is_rehearsal { (100, 20) } else { (100_000, 1000) }
+}
+
+pub(super) async fn fill(gateway: &Gateway, upstream: &Upstream, keys: usize, servers: usize) -> Result<()> {
+    let (mut api, url) = (Api::open(gateway.address).await?, format!("http://{}/mcp", upstream.address));
+    for n in 0..servers {
+        let body = json!({"server_id": server(n), "server_name": server(n), "transport": "http", "url": url});
+        api.send("POST", "/v1/mcp/server", &body).await?;
+    }
+    for n in 0..keys {
+        api.send("POST", "/key/generate", &granting(&server(n % servers))).await?;
+    }
+    Ok(())
 }

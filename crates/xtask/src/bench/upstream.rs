@@ -1,5 +1,6 @@
 //! A stateless MCP server, in both eras, that does next to nothing.
 
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::thread::JoinHandle;
@@ -15,9 +16,12 @@ use tokio::sync::oneshot;
 use super::http::{Connection, header};
 use super::load::{LEGACY, MODERN};
 
-/// What the tool `large` appends to its argument: 1 MiB of text as JSON writes it, with an escape on each line.
-pub(super) static FILLER: LazyLock<String> =
-    LazyLock::new(|| r"The quick brown fox jumps over the lazy dog, and runs far away\n".repeat(1 << 14));
+/// What the tool `large` appends to its argument: up to 10 MiB of text as JSON writes it, with an escape on each line.
+pub(super) fn filler(mebibytes: usize) -> &'static str {
+    const LINE: &str = r"The quick brown fox jumps over the lazy dog, and runs far away\n";
+    static TEXT: LazyLock<String> = LazyLock::new(|| LINE.repeat(10 << 14));
+    if mebibytes == 0 { "" } else { &TEXT[..mebibytes << 20] }
+}
 
 /// Serves on a thread of its own until it is dropped.
 pub(crate) struct Upstream {
@@ -94,6 +98,8 @@ struct Params<'a> {
 #[derive(Default, Deserialize)]
 struct Arguments<'a> {
     text: &'a str,
+    #[serde(default)]
+    limit: usize,
 }
 
 async fn serve(mut connection: Connection, catalogue: &str, witness: Option<Witness>) -> Result<()> {
@@ -115,37 +121,64 @@ async fn serve(mut connection: Connection, catalogue: &str, witness: Option<Witn
             seen.send(params.arguments.text.to_owned())?;
             tokio::time::sleep(*delay).await;
         }
-        let (complete, hints) = match header(message.head, "mcp-protocol-version") {
-            Some(MODERN) => (r#""resultType":"complete","#, r#""ttlMs":3600000,"cacheScope":"public","#),
-            _ => ("", ""),
-        };
-        // The result's members come in three parts, so that the bulky one is never copied.
-        let (opening, bulk, closing) = match (method, params.name) {
-            ("tools/call", tool @ ("echo" | "large")) => (
-                format!(r#""content":[{{"type":"text","text":"{}"#, params.arguments.text),
-                if tool == "large" { FILLER.as_str() } else { "" },
-                r#""}],"isError":false}}"#,
-            ),
-            ("tools/list", _) => (format!(r#"{hints}"tools":"#), catalogue, "}}"),
-            ("initialize", _) => (
-                format!(r#""protocolVersion":"{LEGACY}","capabilities":{{"tools":{{}}}},"#),
-                r#""serverInfo":{"name":"bench","version":"1"}"#,
-                "}}",
-            ),
-            ("server/discover", _) => (
-                format!(r#"{hints}"supportedVersions":["{MODERN}"],"#),
-                r#""capabilities":{"tools":{}}"#,
-                "}}",
-            ),
-            ("ping", _) => (String::new(), "", "}}"),
-            (method, name) => bail!("unexpected request: {method} {name}"),
-        };
-        let opening = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{complete}{opening}"#);
+        let is_modern = header(message.head, "mcp-protocol-version") == Some(MODERN);
+        let (opening, bulk, closing) = answer(id, method, &params, is_modern, catalogue)?;
         let length = opening.len() + bulk.len() + closing.len();
         let head =
             format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n");
         connection.send(&[head.as_bytes(), opening.as_bytes(), bulk.as_bytes(), closing.as_bytes()]).await?;
     }
+}
+
+/// The same server on standard input and output, in the legacy era.
+pub(crate) fn serve_stdio() -> Result<()> {
+    let (mut input, catalogue) = (BufReader::with_capacity(1 << 16, io::stdin()), catalogue(2));
+    let (mut output, mut line) = (BufWriter::with_capacity(1 << 16, io::stdout()), String::new());
+    while input.read_line(&mut line)? > 0 {
+        if let Request { id: Some(id), method, params } = serde_json::from_str(&line)? {
+            let (opening, bulk, closing) = answer(id, method, &params, false, &catalogue)?;
+            writeln!(output, "{opening}{bulk}{closing}")?;
+        }
+        if input.buffer().is_empty() {
+            output.flush()?;
+        }
+        line.clear();
+    }
+    Ok(())
+}
+
+/// A response in three parts, so that the bulky one is never copied.
+fn answer<'a>(
+    id: &RawValue,
+    method: &str,
+    params: &Params<'_>,
+    is_modern: bool,
+    catalogue: &'a str,
+) -> Result<(String, &'a str, &'static str)> {
+    let (complete, hints) = match is_modern {
+        true => (r#""resultType":"complete","#, r#""ttlMs":3600000,"cacheScope":"public","#),
+        false => ("", ""),
+    };
+    let (opening, bulk, closing) = match (method, params.name) {
+        ("tools/call", "echo" | "large") => (
+            format!(r#""content":[{{"type":"text","text":"{}"#, params.arguments.text),
+            filler(params.arguments.limit),
+            r#""}],"isError":false}}"#,
+        ),
+        ("tools/list", _) => (format!(r#"{hints}"tools":"#), catalogue, "}}"),
+        ("initialize", _) => (
+            format!(r#""protocolVersion":"{LEGACY}","capabilities":{{"tools":{{}}}},"#),
+            r#""serverInfo":{"name":"bench","version":"1"}"#,
+            "}}",
+        ),
+        ("server/discover", _) => {
+            (format!(r#"{hints}"supportedVersions":["{MODERN}"],"#), r#""capabilities":{"tools":{}}"#, "}}")
+        }
+        ("ping", _) => (String::new(), "", "}}"),
+        (method, name) => bail!("unexpected request: {method} {name}"),
+    };
+    let opening = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{complete}{opening}"#);
+    Ok((opening, bulk, closing))
 }
 
 fn catalogue(tools: usize) -> String {
@@ -158,7 +191,7 @@ fn catalogue(tools: usize) -> String {
                 "type": "object",
                 "properties": {
                     "text": {"type": "string", "description": "The text to return."},
-                    "limit": {"type": "integer", "description": "Has no effect.", "minimum": 1},
+                    "limit": {"type": "integer", "description": "MiB to append.", "minimum": 1},
                 },
                 "required": ["text"],
             },
