@@ -14,5 +14,13 @@ pub fn fuzz_journal(bytes: &[u8]) {
     let mut block = [&[0; segment::HEADER][..], b"sound"].concat();
     segment::stamp(&mut block);
     let damaged = [bytes, &block, bytes].concat();
-    assert!(segment::blocks(&damaged).0.contains(&&b"sound"[..]));
+    let (found, _) = segment::blocks(&damaged);
+    // Unlike damage, a fuzzer can work out the checksum of a block that overlaps this one.
+    let is_overlapped = || {
+        let end = |entries: &[u8]| entries.as_ptr_range().end.addr() - damaged.as_ptr().addr();
+        found.iter().any(|entries| {
+            end(entries) > bytes.len() && end(entries) - entries.len() < bytes.len() + segment::HEADER
+        })
+    };
+    assert!(found.contains(&&b"sound"[..]) || is_overlapped());
 }
