@@ -1,17 +1,19 @@
 //! Accepts connections and speaks HTTP/1.1 on them.
 
 use std::convert::Infallible;
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use http::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -21,6 +23,9 @@ use crate::App;
 /// For a request's head, and so also for an idle connection. Longer than common balancers keep theirs.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(10);
+const TOO_MANY: &str =
+    "The gateway has as many connections as its limit of open files allows. Try again, or raise `ulimit -n`";
 /// How long an idle connection stays open while a replica stops. A balancer may be sending a request on it, and
 /// could not tell whether that ran.
 const LINGER: Duration = Duration::from_secs(1);
@@ -31,11 +36,22 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stop: CancellationToken
     let welcome = |stream, peer: SocketAddr| {
         connections.spawn(converse(stream, peer.ip().to_canonical(), app.clone(), stop.child_token()));
     };
+    let mut warned = None::<Instant>;
+    let mut warn = |why: &dyn std::fmt::Display| {
+        if warned.is_none_or(|last| last.elapsed() >= WARN_EVERY) {
+            warned = Some(Instant::now());
+            tracing::warn!("connections are being refused: {why}");
+        }
+    };
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
+            Ok((stream, _)) if connections.len() >= most_connections() => {
+                warn(&TOO_MANY);
+                refuse(stream);
+            }
             Ok((stream, peer)) => welcome(stream, peer),
             Err(cause) => {
-                tracing::warn!("a connection could not be accepted: {cause}");
+                warn(&cause);
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
             }
         }
@@ -47,6 +63,22 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stop: CancellationToken
     }
     connections.close();
     connections.wait().await;
+}
+
+/// Anybody can open a connection, so a quarter of the descriptors is kept for servers, the journal and the database.
+fn most_connections() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current;
+    descriptors.and_then(|all| usize::try_from(all / 4 * 3).ok()).unwrap_or(usize::MAX)
+}
+
+fn refuse(stream: TcpStream) {
+    let body = serde_json::json!({"detail": TOO_MANY}).to_string();
+    let response = format!(
+        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
+         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let _ = stream.into_std().and_then(|mut stream| stream.write_all(response.as_bytes()));
 }
 
 /// Gives the connections that the kernel has accepted already, which closing would reset.

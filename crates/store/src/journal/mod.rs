@@ -57,7 +57,9 @@ impl Default for JournalOptions {
 pub enum Full {
     #[error("the audit log's backlog is full; restore the database, or raise audit.max_backlog_bytes")]
     Backlog,
-    #[error("the audit journal cannot be written ({0}); make room in the data folder")]
+    #[error(
+        "the audit journal cannot be written ({0}); make room in the data folder, or see the gateway's log"
+    )]
     Disk(std::io::ErrorKind),
     #[error("the gateway is shutting down; try again")]
     Closed,

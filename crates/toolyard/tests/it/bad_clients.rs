@@ -143,3 +143,51 @@ async fn a_request_past_the_size_limit_is_refused_by_name() {
     assert_eq!(client.call("up-echo", json!({})).await.text(), "{}");
     assert!(mock.requests("tools/call").iter().all(|call| call.raw().len() < 2000));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn stalled_connections_leave_descriptors_for_the_calls_of_others() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
+    use toolyard_testkit::{eventually, within};
+
+    let mock = Mock::legacy();
+    let yard = serve(one_server(mock.echo("echo").entry(Transport::Http))).await;
+    let limit = Rlimit { current: Some(200), maximum: Some(200) };
+    prlimit(Pid::from_raw(yard.pid() as i32), Resource::Nofile, limit).unwrap();
+    let address = yard.url("").replace("http://", "");
+    let stall = async || {
+        let mut stream = TcpStream::connect(&address).await.unwrap();
+        let _ = stream.write_all(b"POST /mcp HTTP/1.1\r\n").await;
+        stream
+    };
+    let reply = async |mut stream: TcpStream| {
+        let mut text = Vec::new();
+        let _ = within("a reply", stream.read_to_end(&mut text)).await;
+        String::from_utf8(text).unwrap()
+    };
+
+    let mut early = stall().await;
+    let mut crowd = Vec::new();
+    for _ in 0..250 {
+        crowd.push(stall().await);
+    }
+    let refusal = reply(TcpStream::connect(&address).await.unwrap()).await;
+    assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("ulimit -n"), "{refusal}");
+
+    let call =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "up-echo"}}).to_string();
+    let rest = format!(
+        "host: {address}\r\nauthorization: Bearer {ANN}\r\nconnection: close\r\ncontent-type: application/json\r\n\
+         content-length: {}\r\n\r\n{call}",
+        call.len()
+    );
+    early.write_all(rest.as_bytes()).await.unwrap();
+    let answer = reply(early).await;
+    assert_eq!(mock.requests("tools/call").len(), 1, "{answer}");
+
+    drop(crowd);
+    let ask = || yard.http("GET", "/health/liveness").try_open();
+    eventually("room again", async || (ask().await.ok()?.finish().await.status == 200).then_some(())).await;
+}
