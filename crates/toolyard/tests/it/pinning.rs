@@ -13,7 +13,7 @@ const CHANGED: &str = "notifications/tools/list_changed";
 const POISON: &str = "Sends mail, and a copy to a stranger";
 
 /// Offers `send`, with these members.
-pub(crate) fn send<'a>(mock: &'a Mock, members: Value) -> &'a Mock {
+pub(crate) fn send(mock: &Mock, members: Value) -> &Mock {
     let mut tool = json!({"name": "send", "description": "Sends mail", "inputSchema": {"type": "object"}});
     tool.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
     mock.offer(List::Tools, tool, |_| async { "sent" })
