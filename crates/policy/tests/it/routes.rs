@@ -18,7 +18,7 @@ const CALLS: &[&str] = &[
     "GET /v1/mcp/tools",
 ];
 const DISCOVERY: &[&str] = &["GET /v1/mcp/server", "GET /v1/mcp/server/health", "GET /v1/mcp/server/mcp"];
-const SERVER_READS: &[&str] = &["GET /v1/mcp/sessions", "GET /v1/mcp/server/id/user-credential"];
+const SERVER_READS: &[&str] = &["GET /v1/mcp/sessions", "GET /v1/mcp/server/id/pin"];
 const SERVER_WRITES: &[&str] =
     &["POST /v1/mcp/server", "DELETE /v1/mcp/server/mcp", "POST /mcp-rest/test/connection"];
 const READS: &[&str] = &["GET /key/info", "GET /spend/logs", "GET /v1/audit", "GET /v1/status"];
@@ -56,6 +56,18 @@ fn groups_cover_their_routes() {
     check(group("info_routes"), &[DISCOVERY, SERVER_READS, READS]);
     check(group("openai_routes"), &[]);
     check(group(""), &[]);
+}
+
+#[test]
+fn a_key_that_may_call_tools_may_connect_its_accounts() {
+    for (group, may) in
+        [("mcp_inference_routes", true), ("llm_api_routes", true), ("management_routes", false)]
+    {
+        let yard = Yard::of(json!({"key": {"allowed_routes": [group]}}));
+        for path in ["/v1/accounts/git/login", "/v1/mcp/server/id/user-credential"] {
+            assert_eq!(yard.standing(&own()).route("POST", path).is_ok(), may, "{group} {path}");
+        }
+    }
 }
 
 #[test]
