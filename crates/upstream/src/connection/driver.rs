@@ -348,9 +348,6 @@ impl Core {
     }
 
     fn disconnect(&mut self, cause: Cause) {
-        if let Some(stop) = self.stop.take() {
-            stop.cancel();
-        }
         self.session = None;
         let why = match (cause, &self.error) {
             (Cause::Failed | Cause::Expired, Some(error)) => error.to_string(),
@@ -361,6 +358,9 @@ impl Core {
         let spare_calls = !matches!(cause, Cause::Requested | Cause::Closed);
         let kind = if cause == Cause::Closed { ErrorKind::Closed } else { ErrorKind::Lost };
         self.calls.fail(kind, &why, spare_calls);
+        if let Some(stop) = self.stop.take() {
+            stop.cancel();
+        }
         if cause == Cause::Requested {
             self.catalog.distrust();
         }

@@ -149,7 +149,11 @@ impl Pending {
         loop {
             tokio::select! {
                 biased;
-                outcome = &mut delivery => return outcome,
+                outcome = &mut delivery => return match outcome {
+                    // Where we ended the session ourselves, the call has been told why.
+                    Err(error) if error.kind() == ErrorKind::Lost => self.reply.try_recv().unwrap_or(Err(error)),
+                    outcome => outcome,
+                },
                 outcome = &mut self.reply => return outcome.unwrap_or_else(|_| Err(Error::closed().ran(true))),
                 () = &mut alarm => {}
             }
