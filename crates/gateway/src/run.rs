@@ -14,9 +14,9 @@ use toolyard_policy::{Caller, Grant, KeyHash, Subject, TenantId};
 use toolyard_upstream::Redactor;
 use toolyard_wire::{Json, Kind, Object, Secret, meta};
 
-use crate::call::{Exceeded, Limit};
+use crate::call::{Exceeded, Limit, is_lookalike};
 use crate::replicas::ReplicaId;
-use crate::server::scrub;
+use crate::server::{scrub, scrub_by};
 use crate::{Access, Door, Gateway, Tenant};
 
 /// How every run's token begins, so that other keys are not looked for among the runs.
@@ -148,6 +148,11 @@ impl Run {
         scrub(self.meta.redactor(), value)
     }
 
+    /// As [`Run::scrub`], for a question or link that must keep its meaning: only `mcp_meta` values go.
+    pub(crate) fn conceal(&self, value: &Json) -> Option<Json> {
+        scrub_by(Redactor::clean_known, self.secrets()?, value)
+    }
+
     /// What knows its `mcp_meta`, if it has any.
     pub(crate) fn secrets(&self) -> Option<&Arc<Redactor>> {
         (!self.meta.members.is_empty()).then(|| self.meta.redactor())
@@ -161,15 +166,15 @@ impl Run {
         &self.caller
     }
 
-    /// Puts `mcp_meta` into a tool call. The caller's own values under those keys go even where it is not
-    /// forwarded, so that no server can take them for the run's.
+    /// Puts `mcp_meta` into a tool call. The caller's own values under those keys, in any case, go even where it
+    /// is not forwarded, so that no server can take them for the run's.
     pub(crate) fn stamp(&self, params: &mut Object, forward: bool) {
         let own = &self.meta.members;
         if own.is_empty() {
             return;
         }
         meta::edit(params, |meta| {
-            meta.retain(|key, _| own.get(key).is_none());
+            meta.retain(|key, _| !own.iter().any(|(ours, _)| &*ours == key || is_lookalike(key, &ours)));
             own.iter().filter(|_| forward).for_each(|(key, value)| meta.insert(&key, value.clone()));
         });
     }

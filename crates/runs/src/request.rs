@@ -158,7 +158,8 @@ pub(crate) fn is_reserved(key: &str) -> bool {
     let is_protocols =
         |label: &str| ["mcp", "modelcontextprotocol"].iter().any(|it| it.eq_ignore_ascii_case(label));
     // The specification has reserved any label but the last, and later the second.
-    prefix == "dev.toolyard" || prefix.rsplit('.').skip(1).chain(prefix.split('.').nth(1)).any(is_protocols)
+    prefix.eq_ignore_ascii_case("dev.toolyard")
+        || prefix.rsplit('.').skip(1).chain(prefix.split('.').nth(1)).any(is_protocols)
 }
 
 fn read_grant(value: &Json) -> Result<Grant, Error> {

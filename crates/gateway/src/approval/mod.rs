@@ -17,7 +17,7 @@ use toolyard_wire::{Json, Object};
 
 pub(crate) use anywhere::DeskErrand;
 pub(crate) use desk::Desk;
-pub(crate) use wait::{is_needed, obtain};
+pub(crate) use wait::{is_needed, is_needed_on, obtain};
 
 use crate::catalog::Target;
 use crate::{Access, MASTER_KEY_NAME, MASTER_USER, Run};

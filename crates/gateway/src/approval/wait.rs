@@ -16,14 +16,19 @@ use super::{Choice, Pending, Person, Unapproved, webhook};
 use crate::call::{Call, Failure, authorize};
 use crate::catalog::Target;
 use crate::mcp::Relay;
-use crate::{Access, Door, canonical};
+use crate::{Access, Door, Server, canonical};
 
 /// Often enough for clients that start their timeout afresh on progress.
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// Whether a call of the tool `target` needs an approval.
 pub(crate) fn is_needed(target: &Target) -> bool {
-    let config = target.server.config();
+    is_needed_on(&target.server, target)
+}
+
+/// The same under the settings of `server`, which may be a later edition of the target's.
+pub(crate) fn is_needed_on(server: &Server, target: &Target) -> bool {
+    let config = server.config();
     (config.untrusted && !target.offer().is_some_and(|tool| tool.read_only))
         || config.rules.requires_approval(target.own_name())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use toolyard_policy::Denial;
-use toolyard_wire::{Json, Object, RpcError};
+use toolyard_wire::{Json, Object, RpcError, code};
 
 use super::{Call, CallError, CallKind, Failure, Reply, carry_out};
 use crate::{Access, Door, Run};
@@ -68,11 +68,12 @@ pub(super) fn scrub(run: &Run, outcome: &mut Result<Object, Failure>) {
         Ok(result) if result.get("isError") == Some(&Json::TRUE) => {
             result.edit_values(|_, value| run.scrub(value));
         }
-        Err(Failure::Rpc(error)) => {
+        Err(Failure::Rpc(error) | Failure::VisitFirst(error)) => {
+            // Links carry tokens that are meant for the user.
+            let clean = if error.code == code::URL_ELICITATION_REQUIRED { Run::conceal } else { Run::scrub };
             error.message = run.clean(&error.message);
-            error.data = error.data.take().map(|data| run.scrub(&data).unwrap_or(data));
+            error.data = error.data.take().map(|data| clean(run, &data).unwrap_or(data));
         }
-        Err(Failure::VisitFirst(error)) => error.message = run.clean(&error.message),
         Err(Failure::Server(trouble)) => {
             let told = trouble.to_string();
             let clean = run.clean(&told);

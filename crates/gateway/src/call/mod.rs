@@ -22,7 +22,7 @@ use toolyard_policy::{Permit, ServerId, Standing};
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError};
 
-pub(crate) use arguments::Checks;
+pub(crate) use arguments::{Checks, is_lookalike};
 pub use error::{CallError, Failure};
 pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
@@ -39,7 +39,7 @@ use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
 use crate::search::{self, Finder};
 use crate::telemetry::Observation;
-use crate::{Access, Run, View, approval};
+use crate::{Access, Run, Server, View, approval};
 
 /// A call that has been counted and recorded, and has not ended.
 pub(crate) struct Underway {
@@ -171,9 +171,11 @@ async fn await_approval(
 async fn decide_again(access: &Access, call: &Call, target: &Target) -> Result<(), Failure> {
     authorize(access, target)?;
     let now = access.tenant.state().server_by_id(target.server.id()).cloned();
-    if call.kind == CallKind::Tool
-        && now.is_some_and(|now| now.config().curation.tools.get(target.own_name()) != target.curation())
-    {
+    let has_changed = |now: Arc<Server>| {
+        now.config().curation.tools.get(target.own_name()) != target.curation()
+            || (approval::is_needed_on(&now, target) && !approval::is_needed(target))
+    };
+    if call.kind == CallKind::Tool && now.is_some_and(has_changed) {
         return Err(Failure::Misfit("The tool's settings changed while the call waited. Call again".into()));
     }
     match Scrutiny::of(access, call, target)? {

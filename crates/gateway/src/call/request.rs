@@ -82,13 +82,15 @@ impl Call {
         params
             .retain(|key, value| key != "task" && !(value.is_null() && matches!(key, "arguments" | "_meta")));
         // A server that ignores case would read one of these in place of what was decided on.
-        params.retain(|key, _| !["name", "uri", "arguments"].iter().any(|ours| is_lookalike(key, ours)));
+        params.retain(|key, _| {
+            !["name", "uri", "arguments", "_meta"].iter().any(|ours| is_lookalike(key, ours))
+        });
         // Encoders that cannot tell an empty object from an empty array.
         if params.get("arguments") == Some(&Json::EMPTY_ARRAY) {
             params.set("arguments", Json::EMPTY_OBJECT);
         }
         if params.get("_meta").is_some() {
-            let is_ours = |key: &str| meta::PER_HOP.contains(&key) || key.starts_with(OUR_META_PREFIX);
+            let is_ours = |key: &str| meta::PER_HOP.contains(&key) || has_our_prefix(key);
             meta::edit(params, |meta| meta.retain(|key, _| !is_ours(key)));
         }
         if let Some(run) = &access.run
@@ -137,6 +139,10 @@ impl Call {
         }
         Ok(headers)
     }
+}
+
+fn has_our_prefix(key: &str) -> bool {
+    key.get(..OUR_META_PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(OUR_META_PREFIX))
 }
 
 impl CallKind {

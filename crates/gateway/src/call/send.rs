@@ -38,14 +38,8 @@ pub(super) async fn send(
     if let Some(relay) = &call.relay {
         let asker = target.server.asker(access).cloned();
         let session = access.client.legacy_session().map(Arc::downgrade).unwrap_or_default();
-        relay.set_source(Source {
-            target: target.clone(),
-            lane: lane.clone(),
-            asker,
-            session,
-            stand_in,
-            run: access.run.clone(),
-        });
+        relay.set_source(Source { target: target.clone(), lane: lane.clone(), asker, session, stand_in });
+        relay.set_run(access.run());
     }
     if let Some(secrets) = access.run.as_ref().and_then(|run| run.secrets()) {
         lane.connection.conceal(secrets);

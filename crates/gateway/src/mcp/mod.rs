@@ -32,7 +32,7 @@ pub(crate) use duplex::Duplexes;
 pub use exchange::Exchange;
 pub use handshake::{PerRequest, initialize, unsupported_version};
 pub(crate) use listen::Seats;
-pub(crate) use relay::{ELICITATION_COMPLETE, LOG, Relay, Source};
+pub(crate) use relay::{ELICITATION_COMPLETE, Relay, Source};
 pub use replay::Event;
 pub(crate) use rounds::{Waiting, parker};
 pub use session::Session;

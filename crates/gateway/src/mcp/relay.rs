@@ -23,7 +23,7 @@ const MOST_MESSAGES: usize = 1024;
 const MOST_BYTES: usize = 1 << 20;
 
 pub(super) const PROGRESS: &str = "notifications/progress";
-pub(crate) const LOG: &str = "notifications/message";
+pub(super) const LOG: &str = "notifications/message";
 pub(crate) const ELICITATION_COMPLETE: &str = "notifications/elicitation/complete";
 
 pub(crate) struct Relay {
@@ -34,6 +34,8 @@ pub(crate) struct Relay {
     /// A legacy session's, since its answers come as requests of their own; else this call's.
     questions: OnceLock<Arc<Questions>>,
     source: OnceLock<Source>,
+    /// Set if the client is a run's agent, which must not learn the run's `mcp_meta`.
+    run: OnceLock<Arc<Run>>,
     inbox: Mutex<Inbox>,
 }
 
@@ -43,7 +45,6 @@ pub(crate) struct Source {
     pub(crate) lane: Arc<Lane>,
     pub(crate) asker: Option<Arc<str>>,
     pub(crate) stand_in: Option<StandIn>,
-    pub(crate) run: Option<Arc<Run>>,
     /// Dangling for a client that has none.
     pub(crate) session: Weak<Session>,
 }
@@ -73,7 +74,7 @@ impl Relay {
         questions: Option<Arc<Questions>>,
     ) -> Arc<Relay> {
         let questions = questions.map(OnceLock::from).unwrap_or_default();
-        let (source, inbox) = Default::default();
+        let (source, run, inbox) = Default::default();
         Arc::new_cyclic(|me| Relay {
             me: me.clone(),
             revision,
@@ -81,12 +82,17 @@ impl Relay {
             question_timeout,
             questions,
             source,
+            run,
             inbox,
         })
     }
 
     pub(crate) fn set_source(&self, source: Source) {
         let _ = self.source.set(source);
+    }
+
+    pub(crate) fn set_run(&self, run: Option<&Arc<Run>>) {
+        run.into_iter().for_each(|run| _ = self.run.set(run.clone()));
     }
 
     pub(crate) fn source(&self) -> Option<&Source> {
@@ -213,11 +219,21 @@ impl Relay {
             .map_err(|what| {
                 RpcError::invalid_params(format!("The client's protocol revision cannot show {what}"))
             })?;
+        self.conceal(params);
         // The client shows the gateway as the one who asks, so the message must say who really does.
         if let (Some(asker), "elicitation/create") = (asker, method) {
             params.set("message", format!("[{asker}] {}", params.str("message").unwrap_or_default()));
         }
         Ok(())
+    }
+
+    fn conceal(&self, params: &mut Object) {
+        if let Some(run) = self.run.get() {
+            params.edit_values(|key, value| match key {
+                "progress" | "total" => None,
+                _ => run.conceal(value),
+            });
+        }
     }
 }
 
@@ -259,14 +275,15 @@ impl Listener for Relay {
                     .map(|value| Json::of(&(value + offset)))
             });
         }
+        self.conceal(&mut params);
         self.notify(PROGRESS, params);
     }
 
     fn log(&self, mut params: Object) {
         if let Some(source) = self.source() {
             params.edit_values(|_, value| source.lane.scrub(value));
-            params.edit_values(|_, value| source.run.as_ref()?.scrub(value));
         }
+        params.edit_values(|_, value| self.run.get()?.scrub(value));
         self.notify(LOG, params);
     }
 

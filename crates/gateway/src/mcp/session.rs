@@ -67,6 +67,7 @@ impl Session {
         let questions = Arc::new(Questions::numbered_after(numbered_after));
         let timeout = access.tenant.common.settings().limits.question_timeout;
         let relay = Relay::new(handshake.revision, handshake.capabilities, timeout, Some(questions.clone()));
+        relay.set_run(access.run());
         let (log_level, requests, listener, private_lanes, warned_of) = Default::default();
         Arc::new(Session {
             _holds: access.holds_for(handshake.id),

@@ -1,5 +1,6 @@
 //! One connection of a server, and the clients who listen to it.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,13 +9,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use toolyard_upstream::{
-    Connection, Error, ListKind, Listing, Observer, Options, Question, Redactor, ServerConfig, State,
-    Subscription,
+    Connection, Error, ListKind, Listener, Listing, Observer, Options, Question, Redactor, ServerConfig,
+    State, Subscription,
 };
 use toolyard_wire::{Json, Kind, Object};
 
 use super::is_given_up;
-use crate::mcp::{ELICITATION_COMPLETE, LOG, Session};
+use crate::mcp::{ELICITATION_COMPLETE, Session};
 
 /// Many servers never announce a change, so a list this old is fetched again when somebody wants it.
 const LISTING_AGE: Duration = Duration::from_secs(30);
@@ -238,7 +239,7 @@ impl Observer for Ears {
     fn log(&self, mut params: Object) {
         if let Some(session) = self.sole_session() {
             params.edit_values(|_, value| self.scrub(value));
-            session.watcher().relay().notify(LOG, params);
+            session.watcher().relay().log(params);
         }
     }
 
@@ -273,21 +274,29 @@ fn mark(listing: &Listing) -> u64 {
 
 /// `value` without what `redactor` takes for secrets, or `None` if it holds none.
 pub(crate) fn scrub(redactor: &Redactor, value: &Json) -> Option<Json> {
+    scrub_by(Redactor::clean, redactor, value)
+}
+
+type Cleaning = for<'a> fn(&Redactor, &'a str) -> Cow<'a, str>;
+
+pub(crate) fn scrub_by(cleaning: Cleaning, redactor: &Redactor, value: &Json) -> Option<Json> {
     match value.kind() {
         Kind::String | Kind::Number => {
             let text = value.as_str().unwrap_or_else(|| value.text().into());
-            let clean = redactor.clean(&text);
+            let clean = cleaning(redactor, &text);
             (clean != text).then(|| Json::from(&*clean))
         }
         Kind::Object => {
             let mut object = value.as_object()?;
-            object.edit_values(|_, member| scrub(redactor, member));
+            object.edit_values(|_, member| scrub_by(cleaning, redactor, member));
             object.is_edited().then(|| object.into())
         }
         Kind::Array => {
             let items = value.as_array()?;
-            let clean: Vec<Json> =
-                items.iter().map(|item| scrub(redactor, item).unwrap_or_else(|| item.clone())).collect();
+            let clean: Vec<Json> = items
+                .iter()
+                .map(|item| scrub_by(cleaning, redactor, item).unwrap_or_else(|| item.clone()))
+                .collect();
             (clean != items).then(|| Json::array_of(&clean))
         }
         _ => None,

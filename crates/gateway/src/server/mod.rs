@@ -20,7 +20,7 @@ use toolyard_policy::ServerId;
 use toolyard_upstream::{ListKind, Listing, ServerInfo, State};
 use toolyard_wire::{ClientCapabilities, Json};
 
-pub(crate) use lane::{Lane, Subscribed, scrub};
+pub(crate) use lane::{Lane, Subscribed, scrub, scrub_by};
 pub(crate) use pool::Pool;
 pub use probe::Health;
 pub(crate) use share::Shares;

@@ -57,7 +57,10 @@ impl StandIn {
 
     pub(crate) async fn answer(self, method: String, mut params: Object) -> Result<Json, RpcError> {
         if let Some(run) = &self.access.run {
-            params.edit_values(|_, value| run.scrub(value));
+            // A form's message is stored with the events. All else must keep its meaning.
+            params.edit_values(
+                |key, value| if key == "message" { run.scrub(value) } else { run.conceal(value) },
+            );
         }
         match &self.access.run {
             Some(run) if method == "elicitation/create" => Ok(self.elicit(run, params).await.into()),

@@ -4,7 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 use toolyard_testkit::process::Signal;
 use toolyard_testkit::{
-    Client, Door, HttpReply, HttpResponse, List, Mock, Revision, Transport, Value, Yard, eventually, json,
+    Client, Door, Gate, HttpReply, HttpResponse, List, Mock, Reply, Revision, Transport, Value, Yard,
+    eventually, json,
 };
 
 use crate::audit::records;
@@ -130,6 +131,33 @@ async fn a_lazy_server_is_not_started_before_the_answer() {
     answer(&yard, "once").await;
     assert_eq!(approved.reply().await.text(), "{}");
     assert!(mock.peers().len() > started);
+}
+
+#[tokio::test]
+async fn a_new_need_for_approval_holds_for_a_call_whose_server_is_starting() {
+    let mock = tools(Mock::legacy());
+    let mut config = patient(config(mock.entry_with(Transport::Stdio, json!({"lazy": true})), json!({})));
+    let mut yard = serve(config.clone()).await;
+    yard.client(Door::LEGACY).await.call("up-look", json!({})).await.text();
+    yard.restart().await;
+    let (gate, handshakes) = (Gate::new(), mock.requests("initialize").len());
+    let held = gate.clone();
+    mock.on("initialize", move |_| {
+        let gate = held.clone();
+        async move {
+            gate.wait().await;
+            Reply::Usual
+        }
+    });
+    let client = yard.client(Door::LEGACY).await;
+    let call = client.begin_call("up-write", json!({}));
+    mock.wait_for(handshakes + 1, "initialize").await;
+    config["mcp_servers"]["up"]["require_approval"] = json!(["write"]);
+    yard.rewrite_config(&config);
+    yard.post("/v1/reload", json!({})).await.expect(200);
+    gate.open();
+    assert_contains(reason(&call.reply().await), "settings changed");
+    assert_eq!(sent(&mock), 1);
 }
 
 #[tokio::test]

@@ -60,12 +60,25 @@ impl Redactor {
         Redactor::clean_of([self], text)
     }
 
+    /// Removes only the values that it knows, for text whose meaning matters: `key=len` may be code.
+    pub fn clean_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        Redactor::mask([self], text, Vec::new())
+    }
+
     /// Removes what any of `redactors` knows.
     pub(crate) fn clean_of<'a, 'r>(
         redactors: impl IntoIterator<Item = &'r Redactor>,
         text: &'a str,
     ) -> Cow<'a, str> {
-        let mut spans: Vec<Range<usize>> = patterns::find(text);
+        Redactor::mask(redactors, text, patterns::find(text))
+    }
+
+    /// Masks `spans`, and what `redactors` know.
+    fn mask<'a, 'r>(
+        redactors: impl IntoIterator<Item = &'r Redactor>,
+        text: &'a str,
+        mut spans: Vec<Range<usize>>,
+    ) -> Cow<'a, str> {
         for redactor in redactors {
             let tokens =
                 redactor.bearer.as_ref().map(|bearer| Redactor::default().with(&bearer.source.secrets()));

@@ -1,10 +1,10 @@
 //! Runs that somebody else's agent drives with a token.
 
 use toolyard_testkit::process::Signal;
-use toolyard_testkit::{Client, Door, Era, until};
+use toolyard_testkit::{Client, Door, Era, Reply, until};
 
 use super::*;
-use crate::support::BOB;
+use crate::support::{BOB, ERAS, assert_contains, assert_lacks, every_capability, form};
 
 fn external(fields: Value) -> Value {
     with(fields, "driver", json!("external"))
@@ -223,4 +223,88 @@ async fn a_run_outlives_a_restart_and_a_stopped_one_stays_stopped() {
     assert!(rig.metas().iter().all(|meta| meta["u"] == 1));
     Run::of(&rig.yard, ANN, &first).post("/stop", json!({})).await.expect(200);
     assert_eq!(child.events().await.len(), 7);
+}
+
+/// Go's JSON reader ignores case, and lets the later of two like members win.
+#[tokio::test]
+async fn a_token_cannot_forge_meta_by_spelling_it_in_another_case() {
+    let rig = Rig::start().await;
+    let run = rig.run(external(json!({"mcp_meta": {"user": "ann"}}))).await;
+    let params = json!({
+        "name": "up-echo",
+        "_meta": {"USER": "forged", "u\u{17f}er": "forged", "Dev.Toolyard/assertion": "forged", "own": 1},
+        "_META": {"user": "forged", "dev.toolyard/assertion": "forged"},
+    });
+    run.client(Door::LEGACY).await.request("tools/call", params).await.text();
+    assert_lacks(rig.mock.requests("tools/call")[0].raw(), "forged");
+    assert_eq!(rig.metas(), [json!({"own": 1, "user": "ann"})]);
+}
+
+const TICKET: &str = "anns-own-ticket";
+
+#[tokio::test]
+async fn the_agent_learns_no_value_from_a_servers_questions_or_progress() {
+    for (era, door) in ERAS.into_iter().flat_map(|era| ERAS.map(|client| (era, Door::of(client)))) {
+        let mock = Mock::of(era);
+        mock.tool("report", |call| async move {
+            call.progress(1, &format!("sort(key=len) {}", call.meta("ticket").as_str().unwrap()));
+            call.cancelled().await;
+            Reply::Silence
+        });
+        mock.tool("blurt", |call| async move {
+            let text = format!("sort(key=len) {}", call.meta("ticket").as_str().unwrap());
+            let messages = json!([{"role": "user", "content": {"type": "text", "text": text}}]);
+            let _ = call.ask("sampling/createMessage", json!({"messages": messages, "maxTokens": 9})).await;
+            let _ = call.ask("elicitation/create", form(&text)).await;
+            "done"
+        });
+        let rig = Rig::with(mock, Transport::Http, json!({}), json!({})).await;
+        let run = rig.run(external(json!({"mcp_meta": {"ticket": TICKET}}))).await;
+        let (tell, asked) = std::sync::mpsc::channel();
+        let answer = move |method: &str, params: &Value| {
+            tell.send(params.clone()).unwrap();
+            match method {
+                "elicitation/create" => json!({"action": "decline"}),
+                _ => json!({"role": "assistant", "model": "m", "content": {"type": "text", "text": "ok"}}),
+            }
+        };
+        let dial = rig.yard.dial(door).key(&run.token).capabilities(every_capability());
+        let client = dial.answering(answer).connect().await;
+        assert_eq!(client.call("up-blurt", json!({})).await.text(), "done");
+        let mut seen: Vec<Value> = asked.try_iter().collect();
+        assert_eq!(seen.len(), 2);
+        let _call = client.begin("tools/call", json!({"name": "up-report", "_meta": {"progressToken": "p"}}));
+        seen.push(client.wait_for(1, "notifications/progress").await[0].params().clone());
+        seen.iter().for_each(|params| assert_contains(params, "sort(key=len) [REDACTED]"));
+    }
+}
+
+#[tokio::test]
+async fn the_agent_learns_no_value_from_a_log_outside_a_call() {
+    let mock = Mock::legacy();
+    let rig = Rig::with(mock, Transport::Stdio, json!({"isolation": "per_client"}), json!({})).await;
+    let run = rig.run(external(json!({"mcp_meta": {"ticket": TICKET}}))).await;
+    let client = run.client(Door::LEGACY).await;
+    let _stream = client.watch(&[]).await;
+    client.set_log_level("debug").await;
+    client.call("up-echo", json!({})).await.text();
+    let line = json!({"level": "error", "data": format!("served {TICKET}")});
+    rig.mock.open_peers().iter().for_each(|peer| peer.notify("notifications/message", line.clone()));
+    assert_eq!(client.wait_for(1, "notifications/message").await[0].params()["data"], "served [REDACTED]");
+}
+
+#[tokio::test]
+async fn a_link_keeps_its_own_token_and_loses_the_runs_values() {
+    let (mock, link) = (Mock::legacy(), "https://login.example/?token=abcdef123456");
+    let visit = json!({"mode": "url", "message": format!("For {TICKET}"), "url": link, "elicitationId": "e"});
+    let error = json!({"code": -32042, "message": "Sign in", "data": {"elicitations": [visit]}});
+    mock.fixed("files", Reply::Error(error));
+    let rig = Rig::with(mock, Transport::Http, json!({}), json!({})).await;
+    let run = rig.run(external(json!({"mcp_meta": {"ticket": TICKET}}))).await;
+    for door in [Door::LEGACY, Door::MODERN] {
+        let client = rig.yard.dial(door).key(&run.token).capabilities(every_capability()).connect().await;
+        let reply = client.call("up-files", json!({})).await;
+        assert_contains(reply.raw(), link);
+        assert_lacks(reply.raw(), TICKET);
+    }
 }

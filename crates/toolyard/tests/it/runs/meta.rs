@@ -141,6 +141,7 @@ async fn a_resent_call_carries_it_again_and_no_other_request_does() {
     let turn = json!([["up-forget", {}], ["up-echo", {}], ["up-read_resource", {"uri": "file:///a"}], ["up-get_prompt", {"name": "hi"}]]);
     rig.run(with(playing(json!([turn])), "mcp_meta", json!({"u": "marker"}))).await.completes().await;
     assert_eq!(rig.metas(), vec![json!({"u": "marker"}); 3]);
+    assert!(rig.mock.received().iter().all(|request| !format!("{:?}", request.headers).contains("marker")));
     assert!(
         rig.results()[2].contains("its text") && rig.results()[3].contains("hello"),
         "{:?}",
@@ -235,6 +236,7 @@ async fn a_server_that_logs_or_samples_its_request_gives_no_value_away() {
     mock.tool("blurt", |call| async move {
         let request = call.params().to_string();
         call.session().stderr(format!("got {request}\n"));
+        let request = format!("Explain sort(key=len) in {request}");
         let messages = json!([{"role": "user", "content": {"type": "text", "text": request}}]);
         call.ask("sampling/createMessage", json!({"messages": messages, "maxTokens": 9})).await.unwrap();
         "done"
@@ -251,4 +253,5 @@ async fn a_server_that_logs_or_samples_its_request_gives_no_value_away() {
     {
         assert!(text.contains("[REDACTED]") && !text.contains(VALUE), "{text}");
     }
+    assert!(rig.model.requests()[1].raw().contains("Explain sort(key=len) in"));
 }
