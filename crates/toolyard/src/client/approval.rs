@@ -90,6 +90,13 @@ async fn list(api: &Api) -> anyhow::Result<()> {
     output::table(["ID", "KEY", "SERVER", "TOOL", "ARGUMENTS"], waiting.iter().map(row))
 }
 
+/// The very arguments of a call, if it still waits.
+pub(super) async fn arguments_of(api: &Api, id: &str) -> anyhow::Result<Option<Json>> {
+    let waiting = api.get_raw(APPROVALS).await?.array("data").unwrap_or_default();
+    let found = waiting.iter().find(|pending| pending.member("id") == Some(Json::from(id)));
+    Ok(found.and_then(|pending| pending.member("arguments")))
+}
+
 async fn answer(api: &Api, id: &str, choice: &str) -> anyhow::Result<()> {
     let reply = api.post(&format!("{APPROVALS}/{}", segment(id)), json!({"choice": choice})).await?;
     let done = match reply["choice"].as_str() {

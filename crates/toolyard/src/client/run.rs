@@ -1,14 +1,17 @@
 //! `toolyard run`: starts a run of the gateway's agent, shows it live, and puts its questions to the user.
 
+use std::collections::VecDeque;
 use std::io::IsTerminal;
 
 use anyhow::{Context, bail};
 use serde_json::{Map, Value, json};
 use toolyard_wire::{Json, Object};
 
-use super::api::Api;
-use super::input;
+use super::api::{Api, Events};
+use super::{approval, input};
 use crate::output;
+
+const MOST_READ_AHEAD: usize = 10_000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -74,7 +77,12 @@ pub(super) async fn run(api: &Api, options: Options) -> anyhow::Result<()> {
 impl Watch<'_> {
     async fn follow(&mut self) -> anyhow::Result<()> {
         let mut events = self.api.events(&format!("{}/events", self.path)).await?;
-        while let Some(event) = events.next().await? {
+        let (mut ahead, mut is_over) = (VecDeque::<Value>::new(), false);
+        loop {
+            if ahead.is_empty() && !is_over {
+                ahead.extend(events.next().await?);
+            }
+            let Some(event) = ahead.pop_front() else { break };
             let text = |name: &str| event[name].as_str().unwrap_or_default();
             if self.api.prints_json {
                 output::json(&event)?;
@@ -95,7 +103,11 @@ impl Watch<'_> {
                     self.note(&format!("+ subagent: {}", output::shortened(text("goal"), 200)))?
                 }
                 "subagent.complete" => self.note(&format!("- subagent {}", text("status")))?,
-                "approval.request" => self.ask(&event).await?,
+                "approval.request" if !is_over => tokio::select! {
+                    biased;
+                    asked = self.ask(&event) => asked?,
+                    ended = read_to_end(&mut events, &mut ahead) => is_over = ended.map(|()| true)?,
+                },
                 "run.completed" => return Ok(()),
                 "run.cancelled" => bail!("the run was cancelled: {}", text("reason")),
                 "run.failed" | "run.interrupted" => bail!("{}", text("error")),
@@ -117,6 +129,21 @@ impl Watch<'_> {
         Ok(())
     }
 
+    /// An event's prompt is redacted and cut, and nobody should approve what they have not seen. Returns whether
+    /// there is anything for this user to answer.
+    async fn show_arguments(&self, id: &str, prompt: &str) -> bool {
+        let arguments = approval::arguments_of(self.api, id).await;
+        match &arguments {
+            Ok(Some(exact)) if prompt.contains(exact.text()) => {}
+            Ok(Some(exact)) => {
+                output::note(&format!("It will get exactly: {}", output::one_line(exact.text())))
+            }
+            Ok(None) => output::note("the call no longer waits"),
+            Err(error) => output::note(&format!("waiting for `toolyard approval approve {id}`: {error}")),
+        }
+        matches!(arguments, Ok(Some(_)))
+    }
+
     async fn ask(&mut self, request: &Value) -> anyhow::Result<()> {
         self.end_line()?;
         let text = |name: &str| request[name].as_str().unwrap_or_default();
@@ -126,6 +153,9 @@ impl Watch<'_> {
                 "waiting for POST {}/approval, since there is no terminal to ask at",
                 self.path
             ));
+            return Ok(());
+        }
+        if request["tool"].is_string() && !self.show_arguments(text("request_id"), text("command")).await {
             return Ok(());
         }
         let choices: Vec<&str> =
@@ -157,6 +187,15 @@ impl Watch<'_> {
         }
         Ok(())
     }
+}
+
+/// Keeps the events that come while the user is asked, and returns when there will be no more.
+async fn read_to_end(events: &mut Events, ahead: &mut VecDeque<Value>) -> anyhow::Result<()> {
+    while ahead.len() < MOST_READ_AHEAD {
+        let Some(event) = events.next().await? else { return Ok(()) };
+        ahead.push_back(event);
+    }
+    std::future::pending().await
 }
 
 /// `None` if the input ends first.

@@ -118,7 +118,8 @@ async fn steering_reaches_the_next_turn() {
 
 #[tokio::test]
 async fn one_idempotency_key_gives_one_run_at_the_limit_and_after_a_kill() {
-    let top = json!({"gateway": {"api_server": {"max_concurrent_runs": 1}}, "tenants": {"b": {}}, "quotas": {"external_runs": 0}});
+    let theirs = Model::start();
+    let top = json!({"gateway": {"api_server": {"max_concurrent_runs": 1}}, "tenants": {"b": {"model": theirs.entry()}}, "quotas": {"external_runs": 0}});
     let mut rig = Rig::with(Mock::legacy(), Transport::Stdio, json!({}), top).await;
     let body = with(playing(json!(["hang"])), "mcp_meta", json!({"a": 1, "b": 2}));
     let send =
@@ -139,6 +140,10 @@ async fn one_idempotency_key_gives_one_run_at_the_limit_and_after_a_kill() {
     assert_eq!(refusal(spaced, 400)["code"], "invalid_idempotency_key");
     // Another key's is no replay, so it meets the limit.
     rig.creation(&body).key(BOB).header("idempotency-key", "k1").send().await.expect(429);
+
+    let elsewhere = rig.yard.http("POST", "/p/b/v1/runs").json(&body).header("idempotency-key", "k1");
+    let elsewhere = elsewhere.send().await.expect(202).json();
+    assert!(elsewhere["run_id"] != one["run_id"] && elsewhere["replayed"] == false);
 
     until("the model's request", || !rig.model.requests().is_empty()).await;
     rig.yard.stop(Signal::KILL).await;
