@@ -195,28 +195,33 @@ impl Error {
             error.message = redactor.clean(&error.message).into_owned();
             if let Some(rpc) = &mut error.rpc {
                 rpc.message = redactor.clean(&rpc.message).into_owned();
-                rpc.data = rpc.data.as_ref().map(|data| clean(data, redactor));
+                // Links carry tokens that are meant for the user.
+                let has_links = rpc.code == code::URL_ELICITATION_REQUIRED;
+                let cleaning: Cleaning = if has_links { Redactor::clean_known } else { Redactor::clean };
+                rpc.data = rpc.data.as_ref().map(|data| clean(data, redactor, cleaning));
             }
         })
     }
 }
 
+type Cleaning = for<'a> fn(&Redactor, &'a str) -> Cow<'a, str>;
+
 /// Cleans each string by itself, so that the whole stays valid JSON.
-fn clean(json: &Json, redactor: &Redactor) -> Json {
+fn clean(json: &Json, redactor: &Redactor, cleaning: Cleaning) -> Json {
     let text = json.text();
-    if !text.contains('\\') && matches!(redactor.clean(text), Cow::Borrowed(_)) {
+    if !text.contains('\\') && matches!(cleaning(redactor, text), Cow::Borrowed(_)) {
         return json.clone();
     }
     if let Some(mut object) = json.as_object() {
-        object.edit_values(|_, value| Some(clean(value, redactor)));
+        object.edit_values(|_, value| Some(clean(value, redactor, cleaning)));
         return object.into();
     }
     if let Some(items) = json.as_array() {
-        let cleaned: Vec<Json> = items.iter().map(|item| clean(item, redactor)).collect();
+        let cleaned: Vec<Json> = items.iter().map(|item| clean(item, redactor, cleaning)).collect();
         return if cleaned == items { json.clone() } else { Json::array_of(&cleaned) };
     }
     let text = json.as_str().unwrap_or(Cow::Borrowed(text));
-    let cleaned = redactor.clean(&text);
+    let cleaned = cleaning(redactor, &text);
     if cleaned == text { json.clone() } else { Json::from(&*cleaned) }
 }
 
