@@ -142,7 +142,7 @@ impl Pending {
                 Link::Rest(rest) => Box::pin(rest.exchange(session, request, is_probe)).await.map(Some),
             };
             match replied? {
-                Some(result) => Ok(result),
+                Some(result) => Ok::<_, Error>(result),
                 None => std::future::pending().await,
             }
         });
