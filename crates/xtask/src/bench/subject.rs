@@ -93,7 +93,8 @@ impl<'a> Subject<'a> {
                 json!({"url": url, "protocol": if revision == LEGACY { "modern" } else { "legacy" }})
             }
             Setup::Stdio => {
-                let program = std::env::current_exe()?.display().to_string();
+                // Not its path: cargo may have replaced that file since this program started.
+                let program = format!("/proc/{}/exe", std::process::id());
                 json!({"command": "taskset", "args": self.bench.cores.beside_harness(&[&program, "bench-upstream"])})
             }
             _ => json!({"url": url}),
