@@ -31,8 +31,11 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     found.split_off(1)
 }
 
+/// Without the database's files, whose small pool of readers grows whenever two reads happen to overlap.
 pub fn descriptor_count(pid: u32) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).expect("the process is running").count()
+    let all = fs::read_dir(format!("/proc/{pid}/fd")).expect("the process is running");
+    let targets = all.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    targets.filter(|target| !target.to_string_lossy().contains("/toolyard.db")).count()
 }
 
 pub fn resident_bytes(pid: u32) -> usize {
