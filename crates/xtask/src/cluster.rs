@@ -9,7 +9,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::gateway::{Gateway, write_config};
-use crate::process::{Process, free_address, system_program};
+use crate::nginx;
+use crate::process::{Process, free_address};
 
 pub(crate) struct Cluster {
     /// The balancer's.
@@ -96,31 +97,11 @@ impl Cluster {
 /// nginx tries the next replica when one refuses the connection, and never sends a POST twice.
 fn balance(folder: &Path, address: SocketAddr, seats: &[Seat]) -> Result<Process> {
     let servers: String = seats.iter().map(|seat| format!("server {} max_fails=0; ", seat.address)).collect();
-    let settings = format!(
-        "daemon off; master_process off; pid nginx.pid; error_log stderr;
-        events {{ worker_connections 1024; }}
-        http {{
-            access_log off;
-            keepalive_requests 1000000000;
-            client_body_temp_path temp; proxy_temp_path temp;
-            fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
-            upstream toolyard {{ {servers} keepalive 128; }}
-            server {{
-                listen {address};
-                location / {{
-                    proxy_pass http://toolyard;
-                    proxy_http_version 1.1;
-                    proxy_set_header Connection \"\";
-                    proxy_set_header Host $http_host;
-                    proxy_buffering off;
-                }}
-            }}
-        }}"
-    );
-    let config = folder.join("nginx.conf");
-    std::fs::write(&config, settings)?;
-    let mut nginx = Command::new(system_program("nginx", "nginx-light")?);
-    let mut process = Process::start(nginx.arg("-p").arg(folder).arg("-c").arg(config))?;
-    process.wait_until_listening(address)?;
-    Ok(process)
+    nginx::start(
+        Command::new(nginx::program()?),
+        folder,
+        address,
+        &servers,
+        "proxy_set_header Host $http_host;",
+    )
 }

@@ -5,6 +5,7 @@ mod cargo;
 mod cluster;
 mod full;
 mod gateway;
+mod nginx;
 mod parts;
 mod postgres;
 mod process;
