@@ -137,8 +137,8 @@ pub(crate) fn presented_key(headers: &HeaderMap) -> Option<&str> {
 }
 
 fn bearer(value: &str) -> Option<&str> {
-    let (scheme, token) = value.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    let (scheme, token) = value.split_at_checked("bearer ".len())?;
+    scheme.eq_ignore_ascii_case("bearer ").then(|| token.trim())
 }
 
 /// Whatever a server's settings say, no header that holds one of our keys can be forwarded to it.

@@ -69,7 +69,7 @@ fn all_metrics(app: &App) -> Response {
 }
 
 fn exposed(metrics: Metrics) -> Response {
-    let mut response = reply::encoded(StatusCode::OK, metrics.into_text().into());
+    let mut response = reply::encoded(StatusCode::OK, bytes::Bytes::from(metrics.into_text()));
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));

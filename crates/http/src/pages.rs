@@ -45,7 +45,7 @@ async fn hand_over(serve: Arc<Serve>, method: Method, mut visit: Visit) -> Outco
         let mut response = serve(request.clone(), address, internal).await;
         let place = response.extensions_mut().remove::<Place>();
         let (Some(place), Some(passage)) = (place, passage.as_deref()) else {
-            return Ok(response.map(|body| Body::Whole(Some(body))));
+            return Ok(response.map(|body| Body::Whole(body.into())));
         };
         if let Some(response) = search.follow(&app, passage, place).await {
             return Ok(response);

@@ -12,7 +12,7 @@ use http::header::{self, HeaderName, HeaderValue};
 use hyper::body::{Frame, SizeHint};
 use serde::Serialize;
 use serde_json::json;
-use toolyard_wire::{Json, sse};
+use toolyard_wire::{Json, Pieces, sse};
 
 /// How long a stream may be silent. Proxies commonly close one after 30 or 60 seconds.
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -21,7 +21,7 @@ pub(crate) type Response = http::Response<Body>;
 pub(crate) type Outcome = Result<Response, Rejection>;
 
 pub(crate) enum Body {
-    Whole(Option<Bytes>),
+    Whole(Pieces),
     Stream(BoxStream<'static, Bytes>),
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Rejection {
 }
 
 pub(crate) fn empty(status: StatusCode) -> Response {
-    let mut response = Response::new(Body::Whole(None));
+    let mut response = Response::new(Body::Whole(Pieces::default()));
     *response.status_mut() = status;
     response
 }
@@ -44,10 +44,10 @@ pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
 }
 
 /// For JSON that is text already.
-pub(crate) fn encoded(status: StatusCode, text: Bytes) -> Response {
+pub(crate) fn encoded(status: StatusCode, text: impl Into<Pieces>) -> Response {
     let mut response = empty(status);
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    *response.body_mut() = Body::Whole(Some(text));
+    *response.body_mut() = Body::Whole(text.into());
     response
 }
 
@@ -117,19 +117,19 @@ impl hyper::body::Body for Body {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let next = match self.get_mut() {
-            Body::Whole(bytes) => Poll::Ready(bytes.take()),
+            Body::Whole(pieces) => Poll::Ready(pieces.next()),
             Body::Stream(stream) => stream.poll_next_unpin(context),
         };
         next.map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Body::Whole(None))
+        matches!(self, Body::Whole(pieces) if pieces.size() == 0)
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Body::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, |bytes| bytes.len() as u64)),
+            Body::Whole(pieces) => SizeHint::with_exact(pieces.size() as u64),
             Body::Stream(_) => SizeHint::default(),
         }
     }

@@ -28,10 +28,6 @@ use std::time::Duration;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-/// A call makes many small allocations, and the system's allocator took an eighth of its time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// One endpoint and one key in front of all your MCP servers.
 #[derive(Parser)]
 #[command(name = "toolyard", version, args_conflicts_with_subcommands = true)]

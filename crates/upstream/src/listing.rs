@@ -96,10 +96,9 @@ impl Pages {
     }
 
     /// Takes one result, and returns the cursor of the next page unless that would repeat one.
-    pub(crate) fn add(&mut self, result: &Json) -> Result<Option<Json>, Error> {
-        let page = result.as_object().unwrap_or_default();
-        self.bytes += result.as_bytes().len();
-        for item in self.items_of(&page)? {
+    pub(crate) fn add(&mut self, page: &Object) -> Result<Option<Json>, Error> {
+        self.bytes += page.size_hint();
+        for item in self.items_of(page)? {
             match item.member(self.kind.key()).as_ref().and_then(Json::as_str) {
                 Some(key) if self.keys.insert(key.to_string()) => self.items.push(item),
                 Some(_) => {}

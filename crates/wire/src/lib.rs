@@ -17,7 +17,7 @@ pub mod sse;
 
 pub use capabilities::{ClientCapabilities, LogLevel};
 pub use error::{RpcError, code};
-pub use json::{DEFAULT_MAX_DEPTH, Json, JsonError, Kind, Object};
+pub use json::{DEFAULT_MAX_DEPTH, Json, JsonError, Kind, Object, Pieces};
 pub use message::{Frame, Malformed, Message, Notification, Request, RequestId, Response};
 pub use revision::{Era, Revision};
 pub use secret::Secret;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::json::write_string;
-use crate::{Json, Kind, Object, RpcError, code};
+use crate::json::{Sink, write_string};
+use crate::{Json, Kind, Object, Pieces, RpcError, code};
 
 const LARGEST_BATCH: usize = 1000;
 
@@ -42,7 +42,7 @@ pub struct Notification {
 pub struct Response {
     /// Absent on an error about a request that could not be read.
     pub id: Option<RequestId>,
-    pub outcome: Result<Json, RpcError>,
+    pub outcome: Result<Object, RpcError>,
 }
 
 /// A string or an integer, kept as written so that it goes back with its type and digits.
@@ -105,7 +105,7 @@ impl Message {
 
 fn read_call(envelope: &Object, method: &Json, id: Option<RequestId>) -> Result<Message, Malformed> {
     let refuse = |why: &dyn fmt::Display| invalid(id.as_ref(), why);
-    if envelope.get("jsonrpc").is_some_and(|version| version.as_str().as_deref() != Some("2.0")) {
+    if envelope.get("jsonrpc").is_some_and(|version| !version.is("2.0")) {
         return Err(refuse(&"`jsonrpc` must be \"2.0\""));
     }
     let method = method.as_str().ok_or_else(|| refuse(&"`method` must be a string"))?.into_owned();
@@ -134,7 +134,14 @@ fn read_response(envelope: &Object, id: Option<RequestId>) -> Result<Response, M
     // Some encoders write the unused one of the two members as null.
     match (envelope.present("error"), envelope.get("result")) {
         (Some(error), _) => Ok(Response { id, outcome: Err(RpcError::from_json(error)) }),
-        (None, Some(result)) if id.is_some() => Ok(Response { id, outcome: Ok(result.clone()) }),
+        (None, Some(result)) if id.is_some() => match result.as_object() {
+            Some(result) => Ok(Response { id, outcome: Ok(result) }),
+            // Two more ways of saying "nothing".
+            None if result.is_null() || *result == Json::EMPTY_ARRAY => {
+                Ok(Response { id, outcome: Ok(Object::new()) })
+            }
+            None => Err(invalid(id.as_ref(), format_args!("the result is {}, not an object", result.kind()))),
+        },
         (None, Some(_)) => Err(invalid(None, "a result needs an `id` that is a string or an integer")),
         (None, None) => Err(invalid(id.as_ref(), "a message needs `method`, `result` or `error`")),
     }
@@ -181,17 +188,42 @@ fn encode_call(id: Option<&RequestId>, method: &str, params: &Object) -> Bytes {
 }
 
 impl Response {
-    pub fn to(id: RequestId, outcome: Result<Json, RpcError>) -> Response {
+    pub fn to(id: RequestId, outcome: Result<Object, RpcError>) -> Response {
         Response { id: Some(id), outcome }
     }
 
     pub fn encode(&self) -> Bytes {
-        let (member, value) = match &self.outcome {
-            Ok(result) => (&br#","result":"#[..], result.clone()),
-            Err(error) => (&br#","error":"#[..], error.to_json()),
-        };
-        let id = self.id.as_ref().map_or(&b"null"[..], |id| id.0.as_bytes());
-        [br#"{"jsonrpc":"2.0","id":"#, id, member, value.as_bytes(), b"}"].concat().into()
+        let mut out = Vec::with_capacity(self.size_hint());
+        self.write_to(&mut out);
+        out.into()
+    }
+
+    /// [`Response::encode`] for a transport that can send a large result from where it is.
+    pub fn pieces(&self) -> Pieces {
+        let mut out = Pieces::sized(self.size_hint());
+        self.write_to(&mut out);
+        out
+    }
+
+    fn size_hint(&self) -> usize {
+        ENVELOPE_SIZE + self.outcome.as_ref().map_or(0, Object::size_hint)
+    }
+
+    fn write_to(&self, sink: &mut impl Sink) {
+        let out = sink.text();
+        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+        out.extend_from_slice(self.id.as_ref().map_or(b"null", |id| id.0.as_bytes()));
+        match &self.outcome {
+            Ok(result) => {
+                out.extend_from_slice(br#","result":"#);
+                result.write_to(sink);
+            }
+            Err(error) => {
+                out.extend_from_slice(br#","error":"#);
+                out.extend_from_slice(error.to_json().as_bytes());
+            }
+        }
+        sink.text().push(b'}');
     }
 }
 
@@ -205,7 +237,9 @@ impl RequestId {
     pub fn from_json(json: &Json) -> Option<RequestId> {
         let usable = match json.kind() {
             Kind::String => true,
-            Kind::Number => json.as_f64().is_some_and(|number| number.fract() == 0.0),
+            Kind::Number => {
+                json.as_i64().is_some() || json.as_f64().is_some_and(|number| number.fract() == 0.0)
+            }
             _ => false,
         };
         usable.then(|| RequestId(json.clone()))
@@ -284,11 +318,26 @@ mod tests {
                 r#"{"id":1,"method":"a","params":"x"}"#,
                 "-32600 Invalid request: `params` must be an object, not a string",
             ),
+            (r#"{"id":1,"result":"x"}"#, "-32600 Invalid request: the result is a string, not an object"),
             (r#"{"beat":1}"#, "-32600 Invalid request: a message needs"),
         ] {
             let got = relay(input);
             assert!(got.starts_with(expected), "{input}: {got}");
         }
+    }
+
+    #[test]
+    fn a_large_result_goes_out_from_where_it_is() {
+        let large = Json::from("x".repeat(100_000));
+        let edited = Object::new().with("before", true).with("large", large.clone()).with("after", false);
+        for result in [edited.to_json().as_object().unwrap(), edited.clone(), Object::new()] {
+            let response = Response::to(7.into(), Ok(result));
+            assert_eq!(response.pieces().size(), response.encode().len());
+            assert_eq!(response.pieces().joined(), response.encode());
+        }
+        assert!(
+            Response::to(7.into(), Ok(edited)).pieces().any(|piece| std::ptr::eq(&*piece, large.as_bytes()))
+        );
     }
 
     #[test]

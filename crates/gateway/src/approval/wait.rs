@@ -142,7 +142,6 @@ async fn ask_caller(access: &Access, relay: Option<&Relay>, pending: &Pending) {
     let form = Object::new().with("message", pending.prompt(pending.arguments.text()));
     let asked = relay.ask("elicitation/create", form.with("requestedSchema", Json::from(schema)), None);
     let Ok(result) = asked.await else { return };
-    let result = result.as_object().unwrap_or_default();
     let is_ticked =
         result.object("content").is_some_and(|content| content.get("approve") == Some(&Json::TRUE));
     let is_approved = is_ticked && result.str("action").as_deref() == Some("accept");

@@ -41,6 +41,9 @@ use crate::search::{self, Finder};
 use crate::telemetry::Observation;
 use crate::{Access, Run, Server, View, approval};
 
+/// What a later round of a modern call adds to its `params`.
+pub(crate) const ROUND_MEMBERS: [&str; 2] = ["inputResponses", "requestState"];
+
 /// A call that has been counted and recorded, and has not ended.
 pub(crate) struct Underway {
     record: Option<toolyard_store::OpenRecord>,

@@ -1,5 +1,8 @@
 //! What the audit log is told about a call.
 
+use std::net::IpAddr;
+
+use http::header::{HeaderName, USER_AGENT};
 use jiff::Timestamp;
 use toolyard_config::AuditArguments;
 use toolyard_policy::{PrincipalId, Subject};
@@ -14,6 +17,7 @@ use crate::{Access, Server};
 pub const MASTER_KEY_NAME: &str = "litellm_proxy_master_key";
 pub const MASTER_USER: &str = "default_user_id";
 
+static TAGS: HeaderName = HeaderName::from_static("x-litellm-tags");
 const MOST_TAGS: usize = 64;
 const LONGEST_TAG: usize = 256;
 
@@ -116,10 +120,9 @@ impl<'a> Entry<'a> {
 
     fn texts(&self) -> Texts {
         let Access { caller, headers, client, .. } = self.access;
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let from_header =
-            header("x-litellm-tags").into_iter().flat_map(|tags| tags.split(',')).map(str::trim);
-        let agent = header("user-agent").filter(|agent| !agent.is_empty());
+        let header = |name: &HeaderName| headers.get(name).and_then(|value| value.to_str().ok());
+        let from_header = header(&TAGS).into_iter().flat_map(|tags| tags.split(',')).map(str::trim);
+        let agent = header(&USER_AGENT).filter(|agent| !agent.is_empty());
         let agents = agent
             .and_then(|agent| agent.split_once('/'))
             .map(|(product, _)| product)
@@ -132,7 +135,7 @@ impl<'a> Entry<'a> {
             tags.map(|(label, tag)| [label, &tag[..tag.floor_char_boundary(LONGEST_TAG)]].concat()).collect();
         Texts {
             tags: (!tags.is_empty()).then(|| Json::of(&tags)),
-            address: caller.address.map(|address| address.to_string()),
+            address: caller.address.map(address_text),
             session: client.session().map(|session| in_hex(&session.id().to_be_bytes())),
             key: std::sync::OnceLock::new(),
         }
@@ -216,6 +219,18 @@ fn in_hex<const DIGITS: usize>(bytes: &[u8]) -> [u8; DIGITS] {
     let mut digits = [b'0'; DIGITS];
     let _ = hex::encode_to_slice(bytes, &mut digits);
     digits
+}
+
+/// `Display` takes as long for this as writing the whole record does.
+fn address_text(address: IpAddr) -> String {
+    let IpAddr::V4(address) = address else { return address.to_string() };
+    let mut text = String::with_capacity(16);
+    for octet in address.octets() {
+        text.push_str(itoa::Buffer::new().format(octet));
+        text.push('.');
+    }
+    text.pop();
+    text
 }
 
 fn status_of(error: &CallError) -> Status {

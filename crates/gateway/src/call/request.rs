@@ -79,19 +79,22 @@ impl Call {
             CallKind::PromptCompletion => adapt::edit_member(params, "ref", |to| to.set("name", own_name)),
             CallKind::TemplateCompletion => adapt::edit_member(params, "ref", |to| to.set("uri", own_name)),
         }
-        params
-            .retain(|key, value| key != "task" && !(value.is_null() && matches!(key, "arguments" | "_meta")));
-        // A server that ignores case would read one of these in place of what was decided on.
-        params.retain(|key, _| {
-            !["name", "uri", "arguments", "_meta"].iter().any(|ours| is_lookalike(key, ours))
+        params.retain(|key, value| match key {
+            "name" | "uri" => true,
+            "arguments" | "_meta" => !value.is_null(),
+            "task" => false,
+            // A server that ignores case would read one of these in place of what was decided on.
+            _ => !["name", "uri", "arguments", "_meta"].iter().any(|ours| is_lookalike(key, ours)),
         });
         // Encoders that cannot tell an empty object from an empty array.
         if params.get("arguments") == Some(&Json::EMPTY_ARRAY) {
             params.set("arguments", Json::EMPTY_OBJECT);
         }
         if params.get("_meta").is_some() {
-            let is_ours = |key: &str| meta::PER_HOP.contains(&key) || has_our_prefix(key);
-            meta::edit(params, |meta| meta.retain(|key, _| !is_ours(key)));
+            meta::edit(params, |meta| {
+                meta.remove_all(&meta::PER_HOP);
+                meta.retain(|key, _| !has_our_prefix(key));
+            });
         }
         if let Some(run) = &access.run
             && self.kind == CallKind::Tool

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use toolyard_upstream::{ListKind, Listener, Request};
-use toolyard_wire::{ClientCapabilities, Era, Json, Object, RpcError, code};
+use toolyard_upstream::{Error, ListKind, Listener, Request};
+use toolyard_wire::{ClientCapabilities, Era, Object, RpcError, code};
 
 use super::request::Headers;
-use super::{Call, CallKind, Failure, asks_for_input, authorize};
+use super::{Call, CallKind, Failure, ROUND_MEMBERS, asks_for_input, authorize};
 use crate::catalog::{Target, resolve_name};
 use crate::mcp::{Relay, Source};
 use crate::server::Lane;
@@ -57,7 +57,7 @@ pub(super) async fn send(
     if let Some(level) = access.client.log_level {
         Box::pin(lane.connection.want_logs(level)).await;
     }
-    call.params.retain(|key, _| !matches!(key, "inputResponses" | "requestState"));
+    call.params.remove_all(&ROUND_MEMBERS);
     let params = std::mem::take(&mut call.params);
     hop.read(hop.request(&call, params, &[]).await, &call)
 }
@@ -69,11 +69,6 @@ struct Hop<'a> {
     era: Era,
     /// What the gateway answers in the client's place.
     covered: ClientCapabilities,
-}
-
-enum Fault {
-    Upstream(toolyard_upstream::Error),
-    Nonsense(String),
 }
 
 /// Whether the gateway answers all that this round asks.
@@ -93,7 +88,7 @@ impl Hop<'_> {
         call: &Call,
         mut params: Object,
         headers: &[(http::HeaderName, http::HeaderValue)],
-    ) -> Result<Object, Fault> {
+    ) -> Result<Object, Error> {
         if let Some(wanted) = &self.target.server.config().assertion {
             assertion::attach(wanted, self.access, &self.target.server, call.kind, &mut params);
         }
@@ -118,18 +113,12 @@ impl Hop<'_> {
         if let Some(sending) = sending {
             sending.finish(&outcome);
         }
-        let result = outcome.map_err(Fault::Upstream)?;
-        result
-            .as_object()
-            .ok_or_else(|| Fault::Nonsense(format!("its result is {}, not an object", result.kind())))
+        outcome
     }
 
-    fn read(&self, outcome: Result<Object, Fault>, call: &Call) -> Result<Object, Failure> {
-        let result = outcome.map_err(|fault| match fault {
-            Fault::Upstream(error) => {
-                Failure::of_upstream(error, self.lane, call.kind.method(), self.era, self.access)
-            }
-            Fault::Nonsense(what) => self.nonsense(&what),
+    fn read(&self, outcome: Result<Object, Error>, call: &Call) -> Result<Object, Failure> {
+        let result = outcome.map_err(|error| {
+            Failure::of_upstream(error, self.lane, call.kind.method(), self.era, self.access)
         })?;
         let required = match call.kind {
             CallKind::Tool => return Ok(result),
@@ -152,9 +141,9 @@ impl Hop<'_> {
         &self,
         mut call: Call,
         mut headers: Headers,
-        mut outcome: Result<Object, Fault>,
+        mut outcome: Result<Object, Error>,
     ) -> Result<Object, Failure> {
-        if let Err(Fault::Upstream(error)) = &outcome
+        if let Err(error) = &outcome
             && error.rpc().is_some_and(|error| error.code == code::HEADER_MISMATCH)
             && let Some(current) = self.fresh_headers(&mut call).await
         {
@@ -220,12 +209,12 @@ impl Hop<'_> {
             Failure::Rpc(RpcError { code: code::INTERNAL_ERROR, message, data: error.data })
         })?;
 
-        call.params.retain(|key, _| !matches!(key, "inputResponses" | "requestState"));
+        call.params.remove_all(&ROUND_MEMBERS);
         if answers.is_empty() {
             tokio::time::sleep(FIRST_PAUSE.saturating_mul(1 << round.min(10)).min(LONGEST_PAUSE)).await;
         } else {
             let mut responses = Object::new();
-            answers.into_iter().for_each(|(key, answer): (_, Json)| responses.insert(&key, answer));
+            answers.into_iter().for_each(|(key, answer): (_, Object)| responses.insert(&key, answer));
             call.params.set("inputResponses", responses);
         }
         if let Some(state) = asking.present("requestState") {

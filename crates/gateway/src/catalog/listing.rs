@@ -1,5 +1,6 @@
 //! One list across all of a caller's servers.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,13 +62,15 @@ pub async fn list(access: &Arc<Access>, kind: ListKind) -> Result<Listed, Denial
     let standing = access.standing(state.policy())?;
     let parts = servers.into_iter().zip(catalogues).filter_map(|(server, catalogue)| {
         let permit = standing.server(server.id()).ok()?;
-        let offers = catalogue.iter().flat_map(|catalogue| catalogue.offers.iter().enumerate());
+        let offers =
+            catalogue.as_ref().map_or_else(|_| [].iter(), |catalogue| catalogue.offers.iter()).enumerate();
         let all_tools = kind == ListKind::Tools && permit.all_tools();
         let granted = offers.filter(|(_, offer)| {
             (all_tools && offer.utility.is_none())
                 || decide_listed(access, &permit, &server, kind, offer).is_ok()
         });
-        let shown = granted.map(|(index, _)| (index, false)).collect();
+        let mut shown = Vec::with_capacity(granted.size_hint().1.unwrap_or_default());
+        granted.for_each(|(index, _)| shown.push((index, false)));
         Some(Part { server, catalogue, shown })
     });
     let mut parts: Vec<Part> = parts.collect();
@@ -142,6 +145,10 @@ impl Listed {
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.by_server().flat_map(|(.., shown)| shown.map(|(_, entry)| entry))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.shown.len()).sum()
     }
 
     /// Each server's whole catalogue, and the entries with their places in it.
@@ -228,15 +235,21 @@ impl<'a> Entry<'a> {
     }
 
     /// The definition as this caller is offered it.
-    pub fn json(&self, era: Era) -> Json {
+    #[inline]
+    pub fn json(&self, era: Era) -> Cow<'a, Json> {
         let Entry { listed, server, offer, displaced } = *self;
         if listed.access.view == View::Itself {
-            return offer.own(era).clone();
+            return Cow::Borrowed(offer.own(era));
         }
         let moved_page = offer.page.as_deref().and_then(|page| offered_uri(&listed.access, server, page));
         if !displaced && moved_page.is_none() {
-            return offer.named(era).clone();
+            return Cow::Borrowed(offer.named(era));
         }
+        Cow::Owned(self.relabelled(era, moved_page))
+    }
+
+    fn relabelled(&self, era: Era, moved_page: Option<String>) -> Json {
+        let Entry { listed, offer, displaced, .. } = *self;
         let mut item = offer.named(era).as_object().unwrap_or_default();
         if displaced {
             item.set(

@@ -8,12 +8,14 @@ use futures_util::Stream;
 use futures_util::future::{BoxFuture, Either, select};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use toolyard_wire::{Era, Json, LogLevel, Message, Notification, RequestId, Response, RpcError, meta};
+use toolyard_wire::{
+    Era, Json, LogLevel, Message, Notification, Object, RequestId, Response, RpcError, meta,
+};
 
 use super::relay::{LOG, PROGRESS, Relay};
 use crate::Access;
 
-pub(super) type Outcome = Result<Json, RpcError>;
+pub(super) type Outcome = Result<Object, RpcError>;
 pub(super) type Work = BoxFuture<'static, Outcome>;
 
 /// Yields notifications and questions, and last the response. A cancelled request ends without one.

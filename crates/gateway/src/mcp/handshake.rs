@@ -82,7 +82,10 @@ pub(super) fn read_log_level(level: &Json) -> Result<LogLevel, RpcError> {
 }
 
 /// Opens a session for a legacy client, and returns it with the result of `initialize`.
-pub async fn initialize(access: &mut Access, params: &Object) -> Result<(Arc<Session>, Json), SessionError> {
+pub async fn initialize(
+    access: &mut Access,
+    params: &Object,
+) -> Result<(Arc<Session>, Object), SessionError> {
     let asked = params.str("protocolVersion").and_then(|version| Revision::parse(&version));
     let revision = asked.filter(|asked| asked.era() == Era::Legacy).unwrap_or(Revision::NEWEST_LEGACY);
     let info = params.present("clientInfo").filter(|info| info.as_bytes().len() <= LONGEST_CLIENT_INFO);
@@ -93,14 +96,14 @@ pub async fn initialize(access: &mut Access, params: &Object) -> Result<(Arc<Ses
         client_info: info.map(Json::detached),
     })?;
     let (result, info) = introduce(access, Object::new().with("protocolVersion", revision.as_str())).await;
-    Ok((session, result.with("serverInfo", info).into()))
+    Ok((session, result.with("serverInfo", info)))
 }
 
-pub(super) async fn discover(access: &Access) -> Json {
+pub(super) async fn discover(access: &Access) -> Object {
     let result = Object::new().with("resultType", "complete").with("supportedVersions", modern_versions());
     let (mut result, info) = introduce(access, result).await;
     meta::edit(&mut result, |meta| meta.set(meta::SERVER_INFO, info));
-    super::with_cache_hints(result, Duration::ZERO).into()
+    super::with_cache_hints(result, Duration::ZERO)
 }
 
 /// Adds the capabilities and instructions for this caller, and says under which name the gateway appears to it.

@@ -1,5 +1,6 @@
 //! The four list methods, a page at a time.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,13 +49,16 @@ pub(super) async fn list(access: Arc<Access>, kind: ListKind, params: Object) ->
     }
 
     let (era, page_size) = (access.client.era(), access.tenant.common.settings().limits.page_size.max(1));
-    let mut rest = listed.entries().skip(skipped).peekable();
-    let mut page: Vec<Json> = rest.by_ref().take(page_size).map(|entry| entry.json(era)).collect();
-    if rest.peek().is_none() {
-        page.extend(connectors);
+    let wanted = skipped..skipped.saturating_add(page_size);
+    let is_last = wanted.end >= listed.len();
+    let mut page = Vec::with_capacity(listed.len().min(page_size));
+    let entries = listed.entries().enumerate().filter(|(at, _)| wanted.contains(at));
+    entries.for_each(|(_, entry)| page.push(entry.json(era)));
+    if is_last {
+        page.extend(connectors.into_iter().map(Cow::Owned));
     }
-    let mut result = Object::new().with(kind.member(), Json::array_of(&page));
-    if rest.next().is_some() {
+    let mut result = Object::new().with(kind.member(), access.tenant.pages.array_of(&page));
+    if !is_last {
         let next = (skipped + page.len()) as u64;
         result.set("nextCursor", access.seal(kind.method().as_bytes(), &next.to_le_bytes()));
     }
@@ -73,7 +77,7 @@ fn note_seen(access: &Arc<Access>, kind: ListKind) {
     }
 }
 
-fn finish(access: &Access, result: Object, lifetime: Duration) -> Json {
+fn finish(access: &Access, result: Object, lifetime: Duration) -> Object {
     let is_modern = access.client.era() == Era::Modern;
     complete(access, if is_modern { with_cache_hints(result, lifetime) } else { result })
 }

@@ -40,7 +40,7 @@ pub(crate) use sessions::Sessions;
 pub use sessions::{SessionError, SessionOutline, TOMBSTONE};
 
 use self::exchange::{Role, Work};
-use crate::call::CallKind;
+use crate::call::{CallKind, ROUND_MEMBERS};
 use crate::{Access, Door, View};
 
 /// The gateway's own error codes, outside the range that the protocol reserves.
@@ -75,7 +75,7 @@ pub fn exchange(access: Arc<Access>, Request { id, method, params }: Request) ->
                 call.mirrored_by_client = access.door == Door::Http;
                 return rounds::begin(&access, call, relay.clone());
             }
-            call.params.retain(|key, _| !matches!(key, "requestState" | "inputResponses"));
+            call.params.remove_all(&ROUND_MEMBERS);
             call.relay = Some(relay.clone());
             Ok((relay.clone(), calls::perform(access.clone(), call).boxed()))
         })
@@ -119,7 +119,7 @@ fn answer_here(access: Arc<Access>, method: &str, params: Object) -> Result<Work
                 if session.has_ended() {
                     session.watcher().unsubscribe_all();
                 }
-                Ok(Json::EMPTY_OBJECT)
+                Ok(Object::new())
             }));
         }
         (Era::Legacy, "resources/unsubscribe") => session()?.watcher().unsubscribe(&uri()?),
@@ -129,7 +129,7 @@ fn answer_here(access: Arc<Access>, method: &str, params: Object) -> Result<Work
         (Era::Legacy, "ping") => {}
         _ => return Err(RpcError::method_not_found(method)),
     }
-    Ok(ready(Ok(Json::EMPTY_OBJECT)).boxed())
+    Ok(ready(Ok(Object::new())).boxed())
 }
 
 /// Refuses a batch that the client's revision, or the protocol, does not allow.
@@ -152,16 +152,16 @@ pub fn encode_batch(responses: &[Response]) -> Bytes {
 }
 
 /// A final result, with what the client's era requires of one.
-fn complete(access: &Access, result: Object) -> Json {
+fn complete(access: &Access, result: Object) -> Object {
     match access.client.era() {
-        Era::Legacy => result.into(),
+        Era::Legacy => result,
         Era::Modern => signed(result.with("resultType", "complete")),
     }
 }
 
-fn signed(mut result: Object) -> Json {
+fn signed(mut result: Object) -> Object {
     meta::edit(&mut result, |meta| meta.set(meta::SERVER_INFO, handshake::OUR_INFO.clone()));
-    result.into()
+    result
 }
 
 /// Always private, since a grant shaped the answer.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use toolyard_wire::{Json, Object, Request, RpcError, adapt};
+use toolyard_wire::{Object, Request, RpcError, adapt};
 
 use super::relay::Relay;
 
 const MOST_OPEN: usize = 1024;
 
-type Answer = Result<Json, RpcError>;
+type Answer = Result<Object, RpcError>;
 
 #[derive(Default)]
 pub(crate) struct Questions(Mutex<Table>);

@@ -179,7 +179,7 @@ impl Relay {
         method: &str,
         mut params: Object,
         asker: Option<&str>,
-    ) -> impl Future<Output = Result<Json, RpcError>> + use<> {
+    ) -> impl Future<Output = Result<Object, RpcError>> + use<> {
         if let Some(stand_in) = self.stand_in_for(method, &params) {
             return Either::Left(Box::pin(stand_in.clone().answer(method.to_owned(), params)));
         }

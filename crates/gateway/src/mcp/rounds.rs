@@ -176,9 +176,9 @@ fn attach(
         })?;
     }
     if let (Some(questions), Some(answers)) = (relay.questions(), retry.object("inputResponses")) {
-        for (key, answer) in answers.iter().filter(|(_, answer)| answer.as_object().is_some()) {
+        for (key, answer) in answers.iter().filter_map(|(key, answer)| Some((key, answer.as_object()?))) {
             if let Some(id) = key.strip_prefix('q').and_then(|id| id.parse().ok()) {
-                questions.answer(id, Ok(answer.clone()));
+                questions.answer(id, Ok(answer));
             }
         }
     }
@@ -289,7 +289,7 @@ fn fit(relay: &Relay, request: &Json) -> Result<Json, RpcError> {
     Ok(request.into())
 }
 
-fn input_required(round: Object, state: String) -> Json {
+fn input_required(round: Object, state: String) -> Object {
     signed(round.with("resultType", "input_required").with("requestState", state))
 }
 

@@ -230,7 +230,7 @@ impl Session {
             async move {
                 listening.stop.run_until_cancelled(listening.session.watcher.run(&access, kinds)).await;
                 drop(listening);
-                Ok(Json::EMPTY_OBJECT)
+                Ok(Object::new())
             }
         });
         Exchange::new(access, self.watcher.relay().clone(), Role::Standalone, None, work)

@@ -69,7 +69,7 @@ fn joined(blocks: &[Value]) -> String {
     blocks.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn result(model: &str, answer: &Answer) -> Json {
+pub(super) fn result(model: &str, answer: &Answer) -> Object {
     let tool_use = |call: &ToolCall| {
         let input = call.object().unwrap_or_else(|| Object::new().with("_raw", &*call.arguments).into());
         let block = Object::new().with("type", "tool_use").with("id", &*call.id).with("name", &*call.name);
@@ -86,5 +86,4 @@ pub(super) fn result(model: &str, answer: &Answer) -> Json {
         .with("model", model)
         .with("content", content)
         .with("stopReason", stop)
-        .into()
 }

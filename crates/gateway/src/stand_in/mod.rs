@@ -6,7 +6,7 @@ mod sampling;
 
 use std::sync::Arc;
 
-use toolyard_wire::{ClientCapabilities as Capabilities, Json, Object, RpcError};
+use toolyard_wire::{ClientCapabilities as Capabilities, Object, RpcError};
 
 pub(crate) use sampling::SamplingMeter;
 
@@ -55,7 +55,7 @@ impl StandIn {
             && self.capabilities.contains(if is_link { Capabilities::ELICITATION_FORM } else { needed })
     }
 
-    pub(crate) async fn answer(self, method: String, mut params: Object) -> Result<Json, RpcError> {
+    pub(crate) async fn answer(self, method: String, mut params: Object) -> Result<Object, RpcError> {
         if let Some(run) = &self.access.run {
             // A form's message is stored with the events. All else must keep its meaning.
             params.edit_values(
@@ -63,7 +63,7 @@ impl StandIn {
             );
         }
         match &self.access.run {
-            Some(run) if method == "elicitation/create" => Ok(self.elicit(run, params).await.into()),
+            Some(run) if method == "elicitation/create" => Ok(self.elicit(run, params).await),
             _ => sampling::answer(&self.access, &self.server, &params).await,
         }
     }

@@ -25,7 +25,7 @@ struct Recent {
     tool_rounds: usize,
 }
 
-pub(super) async fn answer(access: &Access, server: &Server, params: &Object) -> Result<Json, RpcError> {
+pub(super) async fn answer(access: &Access, server: &Server, params: &Object) -> Result<Object, RpcError> {
     let limits = server.config().own_sampling.clone().unwrap_or_default();
     let outcome = sample(access, server, &limits, params).await;
     let told = match &outcome {

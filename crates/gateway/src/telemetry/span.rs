@@ -237,12 +237,10 @@ impl Parent {
 }
 
 impl Sending {
-    pub(crate) fn finish(mut self, outcome: &Result<Json, toolyard_upstream::Error>) {
+    pub(crate) fn finish(mut self, outcome: &Result<Object, toolyard_upstream::Error>) {
         let span = &mut self.span;
         match outcome {
-            Ok(result) if result.member("isError") == Some(Json::TRUE) => {
-                span.fail(Outcome::ToolError.name())
-            }
+            Ok(result) if result.get("isError") == Some(&Json::TRUE) => span.fail(Outcome::ToolError.name()),
             Ok(_) => span.data.error = None,
             Err(error) => match error.rpc() {
                 Some(own) => span.fail_with_code(own.code),

@@ -23,7 +23,7 @@ pub use state::State;
 use crate::account::Mints;
 use crate::approval::Desk;
 use crate::call::{Checks, Meters};
-use crate::catalog::Links;
+use crate::catalog::{Links, Pages};
 use crate::gateway::Common;
 use crate::mcp::{Duplexes, Seats, Sessions, Waiting};
 use crate::run::Runs;
@@ -55,6 +55,7 @@ pub struct Tenant {
     pub(crate) waiting: Waiting,
     pub(crate) desk: Desk,
     pub(crate) links: Links,
+    pub(crate) pages: Pages,
     pub(crate) mints: Mints,
     pub(crate) meters: Meters,
     pub(crate) tally: Tally,
@@ -93,6 +94,7 @@ impl Tenant {
             waiting: Waiting::default(),
             desk: Desk::default(),
             links: Links::default(),
+            pages: Pages::default(),
             mints: Mints::default(),
             meters: Meters::default(),
             tally: Tally::default(),
@@ -192,6 +194,7 @@ impl Tenant {
         self.waiting.sweep(Some(Instant::now()));
         state.servers().for_each(|server| server.sweep(settings.limits.private_idle));
         self.mints.sweep();
+        self.pages.sweep();
         if thoroughly {
             self.pools.lock().retain(|pool| pool.strong_count() > 0);
             self.meters.sweep(state.policy());

@@ -50,7 +50,7 @@ pub(super) async fn forward(
         }
     } else {
         let whole = unless_gone(owner, body.collect()).await.and_then(Result::ok).ok_or(Undelivered::Lost)?;
-        Body::Whole(Some(whole.to_bytes()).filter(|bytes| !bytes.is_empty()))
+        Body::Whole(whole.to_bytes().into())
     };
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);

@@ -120,7 +120,7 @@ async fn serve(
 async fn run_errand(app: &App, body: hyper::body::Incoming) -> Response {
     let errand = Limited::new(body, LARGEST_ERRAND).collect().await.map(|body| body.to_bytes());
     match errand.ok().and_then(|errand| app.gateway().run_errand(&errand)) {
-        Some(reply) => Response::new(Body::Whole(Some(reply.into()))),
+        Some(reply) => Response::new(Body::Whole(bytes::Bytes::from(reply).into())),
         None => reply::empty(StatusCode::BAD_REQUEST),
     }
 }

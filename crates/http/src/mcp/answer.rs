@@ -8,7 +8,7 @@ use http::{StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use toolyard_gateway::Access;
 use toolyard_gateway::mcp::{Event, Session, encode_batch};
-use toolyard_wire::{Era, Json, Message, RequestId, Revision, RpcError, sse};
+use toolyard_wire::{Era, Json, Message, Pieces, RequestId, Revision, RpcError, sse};
 
 use super::{era, rpc_rejection};
 use crate::incoming::Incoming;
@@ -46,11 +46,11 @@ impl Accepts {
         Ok(if any { accepts } else { Accepts { json: true, events: true } })
     }
 
-    pub(super) fn whole(self, message: Bytes) -> Response {
+    pub(super) fn whole(self, message: Pieces) -> Response {
         if self.json {
             reply::encoded(StatusCode::OK, message)
         } else {
-            reply::events(stream::iter([event(&message)]))
+            reply::events(stream::iter([event(&message.joined())]))
         }
     }
 }
@@ -85,12 +85,12 @@ where
                 let error = response.outcome.as_ref().err().filter(|_| client.era() == Era::Modern);
                 return match error.and_then(era::modern_status) {
                     Some(status) => reply::encoded(status, response.encode()),
-                    None => accepts.whole(response.encode()),
+                    None => accepts.whole(response.pieces()),
                 };
             }
             Some(message) if accepts.events => break Some(message),
             Some(message) => client.session().into_iter().for_each(|session| session.divert(message.clone())),
-            None if !responses.is_empty() => return accepts.whole(encode_batch(&responses)),
+            None if !responses.is_empty() => return accepts.whole(encode_batch(&responses).into()),
             // The client has cancelled, and is owed no response.
             None if accepts.events => return reply::events(stream::empty()),
             None => return reply::empty(StatusCode::ACCEPTED),

@@ -1,23 +1,26 @@
 //! Which era a Streamable HTTP request is of, and whether its headers agree with its body.
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 use toolyard_gateway::Client;
 use toolyard_gateway::mcp::{PerRequest, is_modern_method, unsupported_version};
-use toolyard_wire::routing::{self, METHOD, NAME, PROTOCOL_VERSION};
-use toolyard_wire::{Era, Request, Revision, RpcError, code, meta};
+use toolyard_wire::{Era, Request, Revision, RpcError, code, meta, routing};
 
 use crate::incoming::Incoming;
 
+static PROTOCOL_VERSION: HeaderName = HeaderName::from_static(routing::PROTOCOL_VERSION);
+static METHOD: HeaderName = HeaderName::from_static(routing::METHOD);
+static NAME: HeaderName = HeaderName::from_static(routing::NAME);
+
 /// The revision that the request's header names, if it has one.
 pub(super) fn named_revision(http: &Incoming) -> Result<Option<Revision>, RpcError> {
-    let named = http.header(PROTOCOL_VERSION);
+    let named = http.header(&PROTOCOL_VERSION);
     named.map(|version| Revision::parse(version).ok_or_else(|| unsupported_version(version))).transpose()
 }
 
 /// The client that a modern request describes, or `None` for a legacy request. The order of the checks is the
 /// specification's.
 pub(super) fn modern_client(http: &Incoming, request: &Request) -> Result<Option<Client>, RpcError> {
-    let header = http.header(PROTOCOL_VERSION);
+    let header = http.header(&PROTOCOL_VERSION);
     let Some(described) = PerRequest::of(&request.params) else {
         if header.and_then(Revision::parse).is_none_or(|revision| revision.era() == Era::Legacy) {
             return Ok(None);
@@ -33,7 +36,7 @@ pub(super) fn modern_client(http: &Incoming, request: &Request) -> Result<Option
         return Err(mismatch("MCP-Protocol-Version", "the version in `_meta`"));
     }
     let client = described.client()?;
-    if http.header(METHOD) != Some(&request.method) {
+    if http.header(&METHOD) != Some(&request.method) {
         return Err(mismatch("Mcp-Method", "`method`"));
     }
     if !is_modern_method(&request.method) {
@@ -41,7 +44,7 @@ pub(super) fn modern_client(http: &Incoming, request: &Request) -> Result<Option
     }
     if let Some(member) = routing::name_member(&request.method)
         && let Some(name) = request.params.str(member)
-        && http.header(NAME).and_then(routing::decode_value) != Some(name)
+        && http.header(&NAME).and_then(routing::decode_value) != Some(name)
     {
         return Err(mismatch("Mcp-Name", &format!("`params.{member}`")));
     }

@@ -16,6 +16,7 @@ use crate::incoming::Incoming;
 use crate::reply::Rejection;
 use crate::router::{Style, Table};
 
+static SERVERS: header::HeaderName = header::HeaderName::from_static("x-mcp-servers");
 const MOST_NAMES: usize = 16;
 
 /// What the `{name}` in a path stands for.
@@ -79,7 +80,7 @@ impl Selects {
         let state = || request.access.tenant().state();
         let scope = match self {
             Selects::Everything | Selects::Proxy => {
-                match request.header("x-mcp-servers").filter(|names| !names.is_empty()) {
+                match request.header(&SERVERS).filter(|names| !names.is_empty()) {
                     Some(names) => Scope::of_list(names),
                     None => return Ok(()),
                 }

@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 use http::StatusCode;
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderName, HeaderValue};
 use serde_json::json;
 use toolyard_gateway::Client;
 use toolyard_gateway::mcp::{self, Session};
 use toolyard_gateway::replicas::Need;
 use toolyard_policy::{Scope, Subject};
-use toolyard_wire::routing::SESSION_ID;
-use toolyard_wire::{Era, Frame, Malformed, Message, Request, RequestId, Response, Revision, RpcError, sse};
+use toolyard_wire::{
+    Era, Frame, Malformed, Message, Request, RequestId, Response, Revision, RpcError, routing, sse,
+};
 
 use super::answer::{self, Accepts};
 use super::{Selects, era, read_frame, rpc_rejection, session_rejection};
 use crate::incoming::Incoming;
 use crate::reply::{self, Outcome, Rejection};
+
+static SESSION_ID: HeaderName = HeaderName::from_static(routing::SESSION_ID);
 
 pub(super) async fn post(mut http: Incoming, selects: Selects) -> Outcome {
     selects.narrow(&mut http)?;
@@ -46,7 +49,7 @@ pub(super) async fn post(mut http: Incoming, selects: Selects) -> Outcome {
 /// The response of the replica that has the request's session, parked call or private connection, if that is another.
 async fn divert(http: &Incoming, request: Option<&Request>) -> Option<reply::Response> {
     http.passage.as_ref()?;
-    let need = match (request, http.header(SESSION_ID).filter(|token| !token.is_empty())) {
+    let need = match (request, http.header(&SESSION_ID).filter(|token| !token.is_empty())) {
         (Some(request), _) if request.method == "initialize" => Need::NewSession,
         (_, Some(token)) if http.access.client.era() == Era::Legacy => Need::Session(token),
         (Some(request), _) => Need::Request(request),
@@ -64,7 +67,7 @@ async fn join_session(
         .map_err(|error| rpc_rejection(StatusCode::BAD_REQUEST, id.cloned(), error))?;
     let is_modern = revision.is_some_and(|revision| revision.era() == Era::Modern);
     let Some(token) =
-        http.access.headers.get(SESSION_ID).filter(|token| !is_modern && !token.is_empty()).cloned()
+        http.access.headers.get(&SESSION_ID).filter(|token| !is_modern && !token.is_empty()).cloned()
     else {
         http.access.client = Client::unannounced(revision.unwrap_or(Revision::NEWEST_LEGACY));
         return Ok(None);
@@ -77,11 +80,10 @@ async fn initialize(mut http: Incoming, request: Request, accepts: Accepts) -> O
     refuse_if_nothing_is_granted(&http)?;
     let opened = mcp::initialize(&mut http.access, &request.params).await;
     let (session, result) = opened.map_err(|error| session_rejection(Some(request.id.clone()), error))?;
-    let mut response = accepts.whole(Response::to(request.id, Ok(result)).encode());
-    response.headers_mut().extend(
-        HeaderValue::from_str(session.token())
-            .map(|token| (header::HeaderName::from_static(SESSION_ID), token)),
-    );
+    let mut response = accepts.whole(Response::to(request.id, Ok(result)).pieces());
+    response
+        .headers_mut()
+        .extend(HeaderValue::from_str(session.token()).map(|token| (SESSION_ID.clone(), token)));
     Ok(response)
 }
 

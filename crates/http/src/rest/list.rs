@@ -25,7 +25,9 @@ pub(super) async fn prefixed(mut request: Incoming) -> Outcome {
     }
     let tools = match search_tools(&request.access) {
         Some(tools) => tools,
-        None => fetch(request.access).await?.entries().map(|entry| entry.json(Era::Legacy)).collect(),
+        None => {
+            fetch(request.access).await?.entries().map(|entry| entry.json(Era::Legacy).into_owned()).collect()
+        }
     };
     Ok(send(tools.iter().map(with_nulls), Object::new()))
 }

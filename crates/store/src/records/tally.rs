@@ -4,7 +4,6 @@
 //! when the store is tidied, and before the tallies are read.
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::time::Duration;
 
 use super::LEDGER_SIZE;
@@ -196,7 +195,7 @@ impl Sums {
         let micros =
             if denied == 1 { 0 } else { (ended - started).clamp(0, time::length(LONGEST_CALL)) as u64 };
         let (minute, counts) = (started / MINUTE, Counts { calls: 1, failed, denied, micros });
-        self.count(minute, [LATENCY, &Latencies::band(micros).to_string(), ""], "", counts);
+        self.count(minute, [LATENCY, itoa::Buffer::new().format(Latencies::band(micros)), ""], "", counts);
         if kind == "tool_call" && !server.is_empty() {
             self.count(minute, [TOOL, server, tool], server_name, counts);
         }
@@ -205,7 +204,7 @@ impl Sums {
 
     fn count(&mut self, minute: i64, [facet, subject, detail]: [&str; 3], label: &str, counts: Counts) {
         self.name.clear();
-        let _ = write!(self.name, "{facet}\0{subject}\0{detail}");
+        self.name.extend([facet, "\0", subject, "\0", detail]);
         let place = self.places.get(&self.name).copied().unwrap_or_else(|| {
             self.places.insert(self.name.clone(), self.subjects.len());
             self.subjects.push(self.name.clone());

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use toolyard_wire::Json;
+use toolyard_wire::Object;
 
 use super::{Core, Shared};
 use crate::session::{Pending, Role, Session};
@@ -32,7 +32,7 @@ impl Shared {
         mut request: Request<'_>,
         role: Role,
         deadline: Instant,
-    ) -> Result<Json, Error> {
+    ) -> Result<Object, Error> {
         let mut alarm = pin!(tokio::time::sleep_until(deadline.into()));
         let demand = if role == Role::Call { Demand::Call } else { Demand::Listing };
         let mut first_try = true;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::SemaphorePermit;
-use toolyard_wire::{Json, LogLevel};
+use toolyard_wire::{LogLevel, Object};
 
 pub use departure::Departure;
 pub(crate) use driver::{Core, Shared};
@@ -67,7 +67,7 @@ impl Connection {
     /// Sends a request and returns its raw `result`, which may be an `input_required` one.
     ///
     /// Dropping the future cancels the request. It is sent again, once, only where it provably never ran.
-    pub async fn request(&self, request: Request<'_>) -> Result<Json, Error> {
+    pub async fn request(&self, request: Request<'_>) -> Result<Object, Error> {
         let shared = self.shared();
         let _counted = Counted::new(&self.0.in_flight);
         let timeout = request.timeout.unwrap_or(shared.config.timeout);

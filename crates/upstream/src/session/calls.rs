@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use toolyard_wire::{Json, Object};
+use toolyard_wire::Object;
 
 use crate::{ClientId, Error, ErrorKind, Listener};
 
@@ -38,7 +38,7 @@ pub(super) struct Call {
     pub(super) written: bool,
     /// It has an HTTP exchange of its own.
     pub(super) independent: bool,
-    pub(super) reply: Option<oneshot::Sender<Result<Json, Error>>>,
+    pub(super) reply: Option<oneshot::Sender<Result<Object, Error>>>,
     /// For the acknowledgement of a `subscriptions/listen`.
     pub(super) acknowledged: Option<oneshot::Sender<Object>>,
     pub(super) pause: Pause,
@@ -84,7 +84,7 @@ impl Calls {
     }
 
     /// A late or repeated reply is dropped.
-    pub(super) fn answer(&mut self, epoch: u64, id: u64, outcome: Result<Json, Error>) {
+    pub(super) fn answer(&mut self, epoch: u64, id: u64, outcome: Result<Object, Error>) {
         let sent = self.get(epoch, id).filter(|call| call.written);
         if let Some(reply) = sent.and_then(|call| call.reply.take()) {
             let _ = reply.send(outcome);

@@ -169,7 +169,7 @@ impl Session {
 
     /// The connect timeout bounds the handshake as a whole.
     async fn greet(self: &Arc<Self>, method: &'static str, params: Object) -> Result<Object, Error> {
-        Ok(self.ask(Role::Greeting, method, params, Duration::MAX).await?.as_object().unwrap_or_default())
+        self.ask(Role::Greeting, method, params, Duration::MAX).await
     }
 
     fn describe(&self, revision: Revision, result: &Object) -> ServerInfo {

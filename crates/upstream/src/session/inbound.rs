@@ -11,7 +11,7 @@ use super::Session;
 use super::lines::ReplyFinder;
 use crate::{Error, ListKind, Listener};
 
-type Reply = Result<Json, Error>;
+type Reply = Result<Object, Error>;
 
 impl Session {
     /// Handles one line, event or body, and returns the reply to `stream` if that is in it.

@@ -35,7 +35,7 @@ struct Listen {
     uris: Uris,
     agreed: Uris,
     began: Instant,
-    ended: BoxFuture<'static, Result<Json, Error>>,
+    ended: BoxFuture<'static, Result<Object, Error>>,
 }
 
 impl Listening {
@@ -152,7 +152,7 @@ impl Session {
         let Some(id) = id.number().filter(|_| self.era() == Era::Modern) else { return };
         let calls = &mut self.shared.lock().calls;
         if calls.get(self.epoch, id).is_some_and(|call| call.role == Role::Listen) {
-            calls.answer(self.epoch, id, Ok(Json::EMPTY_OBJECT));
+            calls.answer(self.epoch, id, Ok(Object::new()));
         }
     }
 }

@@ -97,18 +97,18 @@ impl Rest {
         session: &Session,
         request: &Request<'_>,
         is_probe: bool,
-    ) -> Result<Json, Error> {
+    ) -> Result<Object, Error> {
         match request.method {
             _ if is_probe => self.probe(&session.shared).await,
-            "tools/list" => Ok(Object::new().with("tools", self.api.tools(&self.site)).into()),
-            "tools/call" => self.call(session, request).await.map(Json::from),
-            "ping" => Ok(Json::EMPTY_OBJECT),
+            "tools/list" => Ok(Object::new().with("tools", self.api.tools(&self.site))),
+            "tools/call" => self.call(session, request).await,
+            "ping" => Ok(Object::new()),
             method => Err(Error::from_rpc(RpcError::method_not_found(method))),
         }
     }
 
     /// Any status will do: the base need not be a page.
-    async fn probe(&self, shared: &Shared) -> Result<Json, Error> {
+    async fn probe(&self, shared: &Shared) -> Result<Object, Error> {
         // Marked first, since one that hangs is dropped.
         shared.lock().learned.api_is_down = true;
         // Without the token: a 401 from the base must not cost anybody their sign-in.
@@ -117,7 +117,7 @@ impl Rest {
             .await
             .map_err(unanswered)?;
         shared.lock().learned.api_is_down = false;
-        Ok(Json::EMPTY_OBJECT)
+        Ok(Object::new())
     }
 
     async fn call(&self, session: &Session, call: &Request<'_>) -> Result<Object, Error> {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
-use toolyard_wire::{self as wire, Era, Json, Kind, Object, code, meta};
+use toolyard_wire::{self as wire, Era, Kind, Object, code, meta};
 
 use super::calls::{Call, Pause, Role};
 use super::handshake::{CLIENT_INFO, Terms};
@@ -22,7 +22,7 @@ pub(crate) struct Pending {
     session: Arc<Session>,
     id: u64,
     role: Role,
-    reply: oneshot::Receiver<Result<Json, Error>>,
+    reply: oneshot::Receiver<Result<Object, Error>>,
     pass: Option<Pass>,
     outcome: Outcome,
     /// The server has replied, or never got the request.
@@ -79,10 +79,10 @@ impl Pending {
         mut self,
         request: &mut Request<'_>,
         alarm: Pin<&mut Sleep>,
-    ) -> Result<Json, Error> {
+    ) -> Result<Object, Error> {
         // This stands if the caller drops the future.
         self.outcome = Outcome::Abandoned { due: alarm.deadline().into_std() };
-        let outcome = self.exchange(request, alarm).await.and_then(object_result);
+        let outcome = self.exchange(request, alarm).await;
         self.outcome = outcome.as_ref().map_or_else(Error::outcome, |_| Outcome::Answered);
         self.over = match &outcome {
             Ok(_) => true,
@@ -117,7 +117,7 @@ impl Pending {
         &mut self,
         request: &mut Request<'_>,
         mut alarm: Pin<&mut Sleep>,
-    ) -> Result<Json, Error> {
+    ) -> Result<Object, Error> {
         let (session, id) = (&self.session, self.id);
         let terms = session.terms.load();
         let (body, headers) = match session.link {
@@ -254,7 +254,7 @@ impl Session {
         method: &'static str,
         params: Object,
         limit: Duration,
-    ) -> Result<Json, Error> {
+    ) -> Result<Object, Error> {
         let mut request = Request::new(method, params);
         request.capabilities = self.shared.options.capabilities;
         let pending = Pending::upkeep(self, &request, role)?;
@@ -275,7 +275,7 @@ fn encode(request: &mut Request<'_>, id: u64, terms: &Terms) -> Bytes {
             } else {
                 meta.remove(meta::PROGRESS_TOKEN);
             }
-            meta.retain(|key, _| !meta::PER_HOP.contains(&key));
+            meta.remove_all(&meta::PER_HOP);
             if modern {
                 meta.set(meta::PROTOCOL_VERSION, terms.version.clone());
                 meta.set(meta::CLIENT_INFO, CLIENT_INFO.clone());
@@ -291,13 +291,4 @@ fn encode(request: &mut Request<'_>, id: u64, terms: &Terms) -> Bytes {
     let body = message.encode();
     request.params = message.params;
     body
-}
-
-fn object_result(result: Json) -> Result<Json, Error> {
-    match result.kind() {
-        Kind::Object => Ok(result),
-        // Two more ways of saying "nothing".
-        _ if result.is_null() || result == Json::EMPTY_ARRAY => Ok(Json::EMPTY_OBJECT),
-        other => Err(Error::nonsense(format_args!("the result is {other}, not an object"))),
-    }
 }

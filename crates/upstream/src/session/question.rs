@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use toolyard_wire::{self as wire, ClientCapabilities, Json, RequestId, Response, RpcError};
+use toolyard_wire::{self as wire, ClientCapabilities, Json, Object, RequestId, Response, RpcError};
 
 use super::Session;
 use super::calls::Owner;
@@ -26,7 +26,7 @@ struct Asked {
     session: Arc<Session>,
     open: Arc<Open>,
     paused: Vec<u64>,
-    outcome: Option<Result<Json, RpcError>>,
+    outcome: Option<Result<Object, RpcError>>,
 }
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ struct Open {
 }
 
 impl Question {
-    pub fn answer(mut self, outcome: Result<Json, RpcError>) {
+    pub fn answer(mut self, outcome: Result<Object, RpcError>) {
         self.asked.outcome = Some(outcome);
     }
 
@@ -89,7 +89,7 @@ impl Session {
         }
         let reply = |id, outcome| self.send(Response::to(id, outcome).encode());
         if method == "ping" {
-            return reply(id, Ok(Json::EMPTY_OBJECT));
+            return reply(id, Ok(Object::new()));
         }
         if ClientCapabilities::needed_for(&method, &params).is_none() {
             return reply(id, Err(RpcError::method_not_found(&method)));

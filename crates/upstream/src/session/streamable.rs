@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use http::{HeaderMap, Method};
 use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
-use toolyard_wire::{Era, Json};
+use toolyard_wire::{Era, Object};
 
 use super::Session;
 use super::handshake::SESSION_ID;
@@ -31,7 +31,7 @@ pub(super) async fn exchange(
     id: u64,
     headers: HeaderMap,
     message: Bytes,
-) -> Result<Option<Json>, Error> {
+) -> Result<Option<Object>, Error> {
     let response = endpoint.send(Method::POST, headers, message).await?;
     if !response.status().is_success() {
         return Err(Box::pin(Refusal::read(response)).await.fail_request(session));
@@ -85,7 +85,7 @@ async fn follow(
     endpoint: &Endpoint,
     id: u64,
     mut events: Events,
-) -> Result<Json, Error> {
+) -> Result<Object, Error> {
     let (mut stream, mut quiet_rounds) = (Some(id), 0);
     loop {
         let resumed_after = events.last_id.clone();

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
-use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Object};
+use toolyard_wire::{ClientCapabilities, Era, LogLevel, Object};
 
 use super::calls::Role;
 use super::listen::Listening;
@@ -177,7 +177,7 @@ impl Session {
             (Era::Legacy, ..) => "ping",
             (Era::Modern, ..) => "server/discover",
         };
-        let ask = async || -> Result<Json, Error> {
+        let ask = async || -> Result<Object, Error> {
             self.ask(Role::Greeting, method, Object::new(), self.probe_limit()).await
         };
         let outcome = match ask().await {

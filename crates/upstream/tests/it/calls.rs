@@ -16,7 +16,10 @@ async fn arguments_and_results_keep_their_bytes() {
         mock.fixed("odd", Reply::Verbatim(odd.into()));
         let params = Object::new().with("name", "odd").with("arguments", Json::parse(odd).unwrap());
         let result = connect(&mock, transport).request(Request::new("tools/call", params)).await.unwrap();
-        assert_eq!((result.text(), mock.requests("tools/call")[0].raw_at("/params/arguments")), (odd, odd));
+        assert_eq!(
+            (result.to_json().text(), mock.requests("tools/call")[0].raw_at("/params/arguments")),
+            (odd, odd)
+        );
     }
 }
 
@@ -193,7 +196,11 @@ async fn sloppy_replies_with_one_meaning_are_accepted_and_nonsense_fails_only_it
         ] {
             let params = object(json!({"name": "say", "arguments": {"text": text}}));
             let outcome = server.request(Request::new("tools/call", params)).await;
-            assert_eq!(outcome.as_ref().map(Json::text).map_err(Error::kind), expected, "{text:.80}");
+            assert_eq!(
+                outcome.map(Json::from).as_ref().map(Json::text).map_err(Error::kind),
+                expected,
+                "{text:.80}"
+            );
         }
         assert!(mock.peers().len() <= 1);
     }

@@ -114,7 +114,7 @@ async fn a_header_mismatch_and_input_required_are_the_callers_to_handle() {
     mock.fixed("ask", json!({"resultType": "input_required", "requestState": "s"}));
     let server = connect(&mock, Http);
     assert_eq!(call(&server, "mismatch").await.unwrap_err().rpc().unwrap().code, -32020);
-    assert_eq!(server.request(tool("ask")).await.unwrap().member("requestState"), Some("s".into()));
+    assert_eq!(server.request(tool("ask")).await.unwrap().get("requestState"), Some(&"s".into()));
     assert_eq!(mock.requests("tools/call").len(), 2);
 }
 

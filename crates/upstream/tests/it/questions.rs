@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use toolyard_upstream::{ClientId, Host, HostOptions};
-use toolyard_wire::{ClientCapabilities, LogLevel};
+use toolyard_wire::{ClientCapabilities, LogLevel, Object};
 
 use crate::rig::*;
 
@@ -34,7 +34,7 @@ fn from(client: ClientId, name: &str) -> (Request<'static>, Arc<Ears>) {
 async fn is_asked(server: &Connection, client: ClientId) -> bool {
     let (request, ears) = from(client, "ask");
     let answer = async {
-        ears.next_question().await.answer(Ok(json!({"who": "me"}).into()));
+        ears.next_question().await.answer(Ok(Object::new().with("who", "me")));
         std::future::pending().await
     };
     let text = tokio::select! {
@@ -111,7 +111,7 @@ async fn a_question_on_the_standing_stream_is_treated_like_one_on_a_pipe() {
     until("the stream", || mock.peers()[0].is_listening()).await;
     let peer = &mock.peers()[0];
     let answered_by = async |ears: &Ears| {
-        let answer = async { ears.next_question().await.answer(Ok(json!({"roots": []}).into())) };
+        let answer = async { ears.next_question().await.answer(Ok(Object::new().with("roots", json!([])))) };
         assert_eq!(tokio::join!(peer.ask("roots/list", json!({})), answer).0.result(), &json!({"roots": []}));
     };
     answered_by(&observer).await;
@@ -154,7 +154,7 @@ async fn the_timeout_stands_still_while_a_question_is_open() {
     for _ in 0..2 {
         assert_eq!(call(&server, "slow").await.unwrap_err().kind(), ErrorKind::Timeout);
     }
-    question.answer(Ok(json!({"who": "late"}).into()));
+    question.answer(Ok(Object::new().with("who", "late")));
     assert_eq!(asked.await.unwrap().unwrap(), "late");
 }
 

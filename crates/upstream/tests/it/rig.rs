@@ -83,7 +83,7 @@ pub(crate) fn tool(name: &str) -> Request<'static> {
 
 /// The text of the result.
 pub(crate) async fn send(server: &Connection, request: Request<'_>) -> Result<String, Error> {
-    let result: Value = server.request(request).await?.decode().unwrap();
+    let result: Value = server.request(request).await?.to_json().decode().unwrap();
     Ok(result["content"][0]["text"].as_str().unwrap_or_default().into())
 }
 

@@ -2,7 +2,7 @@
 
 use super::result::content_block;
 use super::{drop_nulls, edit_each, edit_member};
-use crate::{Era, Json, Object, Revision, meta};
+use crate::{Era, Object, Revision, meta};
 
 /// Fits a question's `params` to the client, or says what in it the client could not read.
 /// `mint_id` makes the `elicitationId` that legacy clients need and modern servers do not send.
@@ -37,14 +37,13 @@ pub fn question(
 }
 
 /// Fits a client's answer to a strict server.
-pub fn answer(answer: Json) -> Json {
-    let Some(mut answer) = answer.as_object() else { return answer };
+pub fn answer(mut answer: Object) -> Object {
     drop_nulls(&mut answer, &["stopReason", "content", "_meta"]);
     if answer.get("role").is_some() {
         edit_member(&mut answer, "content", |block| content_block(block, Revision::NEWEST));
     }
     edit_each(&mut answer, "roots", |root| drop_nulls(root, &["name", "_meta"]));
-    answer.into()
+    answer
 }
 
 fn has_multi_select(params: &Object) -> bool {

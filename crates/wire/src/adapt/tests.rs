@@ -136,5 +136,5 @@ fn sloppy_content_and_answers_go_on_in_strict_form() {
     );
     let sampled =
         object(r#"{"role":"assistant","content":{"type":"text","text":"a","_meta":null},"stopReason":null}"#);
-    assert_eq!(answer(sampled.into()).text(), r#"{"role":"assistant","content":{"type":"text","text":"a"}}"#);
+    assert_eq!(answer(sampled).to_string(), r#"{"role":"assistant","content":{"type":"text","text":"a"}}"#);
 }

@@ -1,6 +1,7 @@
 //! JSON that is checked once and then passed on as the bytes it came in.
 
 mod object;
+mod pieces;
 mod scan;
 
 use std::borrow::Cow;
@@ -12,6 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 pub use object::Object;
+pub use pieces::Pieces;
+pub(crate) use pieces::Sink;
 pub use scan::JsonError;
 
 /// How deeply arrays and objects may nest, unless configured otherwise.
@@ -72,6 +75,7 @@ impl Json {
         serde_json::from_slice(&self.0)
     }
 
+    #[inline]
     pub fn kind(&self) -> Kind {
         match self.0.first() {
             Some(b'{') => Kind::Object,
@@ -83,10 +87,12 @@ impl Json {
         }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.kind() == Kind::Null
     }
 
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -110,6 +116,15 @@ impl Json {
         }
     }
 
+    /// Whether this is that string, which must need no escape itself.
+    #[inline]
+    pub(crate) fn is(&self, text: &str) -> bool {
+        match &*self.0 {
+            [b'"', inner @ .., b'"'] if inner.len() <= text.len() => inner == text.as_bytes(),
+            _ => self.as_str().as_deref() == Some(text),
+        }
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         (self.kind() == Kind::Bool).then(|| self.0.starts_with(b"t"))
     }
@@ -119,6 +134,9 @@ impl Json {
         const EXACT_IN_A_DOUBLE: f64 = (1u64 << 53) as f64;
         if self.kind() != Kind::Number {
             return None;
+        }
+        if self.0.len() <= 18 && self.0.iter().all(u8::is_ascii_digit) {
+            return Some(self.0.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')));
         }
         self.text().parse().ok().or_else(|| {
             self.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < EXACT_IN_A_DOUBLE).map(|n| n as i64)
@@ -136,7 +154,7 @@ impl Json {
 
     /// Opens one level of an array.
     pub fn as_array(&self) -> Option<Vec<Json>> {
-        (self.kind() == Kind::Array).then(|| scan::children(&self.0).map(|span| self.part(span)).collect())
+        (self.kind() == Kind::Array).then(|| scan::items(&self.0).map(|span| self.part(span)).collect())
     }
 
     /// One member of an object. Open it with [`Json::as_object`] to read several.
@@ -150,7 +168,7 @@ impl Json {
     }
 
     pub(crate) fn has_more_items_than(&self, most: usize) -> bool {
-        scan::children(&self.0).nth(most).is_some()
+        scan::items(&self.0).nth(most).is_some()
     }
 
     fn part(&self, span: std::ops::Range<usize>) -> Json {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Json, Kind, scan, write_string};
+use super::{Json, Kind, Sink, scan, write_string};
 
 /// An object's members in their order, each value still raw.
 ///
@@ -37,7 +37,9 @@ impl Object {
 
     pub(super) fn open(source: &Json) -> Object {
         let mut members = Vec::with_capacity(6);
-        members.extend(places(source).map(|(key, value)| (key, source.part(value))));
+        for (key, value) in places(source) {
+            members.push((key, source.part(value)));
+        }
         Object { members, source: source.0.clone(), intact: true }
     }
 
@@ -49,6 +51,7 @@ impl Object {
         matching.last().map(|(_, value)| source.part(value))
     }
 
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.members.iter().rev().find(|(own, _)| own.is(key, &self.source)).map(|(_, value)| value)
     }
@@ -91,6 +94,13 @@ impl Object {
         self.members.retain(|(own, _)| !own.is(key, &self.source));
         self.intact = false;
         Some(value)
+    }
+
+    /// Removes each of these members that there is.
+    pub fn remove_all(&mut self, keys: &[&str]) {
+        let before = self.members.len();
+        self.members.retain(|(own, _)| !keys.iter().any(|key| own.is(key, &self.source)));
+        self.intact &= self.members.len() == before;
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &Json) -> bool) {
@@ -157,12 +167,13 @@ impl Object {
         Json(text.into())
     }
 
-    pub(crate) fn write_to(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write_to(&self, sink: &mut impl Sink) {
         if self.intact {
-            return out.extend_from_slice(&self.source);
+            return sink.value(&self.source);
         }
-        out.push(b'{');
+        sink.text().push(b'{');
         for (index, (key, value)) in self.members.iter().enumerate() {
+            let out = sink.text();
             if index > 0 {
                 out.push(b',');
             }
@@ -172,13 +183,16 @@ impl Object {
                 Key::Ours(name) => write_string(out, name),
             }
             out.push(b':');
-            out.extend_from_slice(value.as_bytes());
+            sink.value(&value.0);
         }
-        out.push(b'}');
+        sink.text().push(b'}');
     }
 
     /// About how many bytes the object takes as text.
     pub fn size_hint(&self) -> usize {
+        if self.intact {
+            return self.source.len();
+        }
         let size = |(key, value): &(Key, Json)| match key {
             Key::Plain(name) => name.len() + value.0.len() + 4,
             Key::Quoted(quoted) => quoted.0.len() + value.0.len() + 2,
@@ -204,24 +218,33 @@ impl Object {
 }
 
 /// Each key of a checked object, with the place of its value.
+#[inline]
 fn places(source: &Json) -> impl Iterator<Item = (Key, Range<usize>)> {
-    let mut children = scan::children(&source.0);
-    std::iter::from_fn(move || {
-        let (quoted, value) = (children.next()?, children.next()?);
-        let name = quoted.start + 1..quoted.end - 1;
-        let is_plain = scan::plain_run(&source.0[name.start..]) == name.len();
-        Some((if is_plain { Key::Plain(name) } else { Key::Quoted(source.part(quoted)) }, value))
+    scan::members(&source.0).map(|scan::Member { key, key_has_escapes, value }| {
+        (
+            if key_has_escapes {
+                Key::Quoted(source.part(key))
+            } else {
+                Key::Plain(key.start + 1..key.end - 1)
+            },
+            value,
+        )
     })
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     fn is(&self, name: &str, source: &[u8]) -> bool {
         match self {
             Key::Plain(own) => own.len() == name.len() && source[own.clone()] == *name.as_bytes(),
             Key::Ours(own) => *own == name,
-            Key::Quoted(_) => self.name(source) == name,
+            Key::Quoted(_) => self.reads_as(name),
         }
+    }
+
+    #[cold]
+    fn reads_as(&self, name: &str) -> bool {
+        self.name(&[]) == name
     }
 
     #[inline]
@@ -255,8 +278,14 @@ impl PartialEq for Object {
 
 impl Eq for Object {}
 
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_json().text())
+    }
+}
+
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_json().fmt(f)
+        fmt::Display::fmt(self, f)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use wide::u8x16;
+
 /// Why some text is not acceptable JSON.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -14,6 +16,10 @@ pub enum JsonError {
     TooDeep { limit: usize },
 }
 
+/// The bytes that one vector instruction looks at.
+const BLOCK: usize = 16;
+/// Keys, and most other strings, end within this.
+const SHORT: usize = 3 * BLOCK;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Checks that `text` is exactly one value, and gives that value's place in it.
@@ -95,21 +101,37 @@ impl Checker<'_> {
         Ok(())
     }
 
+    #[inline]
     fn string(&mut self) -> Result<(), JsonError> {
         self.at += 1;
-        loop {
-            self.at += plain_run(&self.text[self.at..]);
-            self.at += match self.text[self.at..] {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
-                [b'\\', ..] => return Err(self.expected("a valid escape")),
-                [] => return Err(self.expected("a closing quote")),
-                _ => return Err(self.expected("an escape in place of a control character")),
-            };
+        self.at += short_run(&self.text[self.at..]);
+        if self.text.get(self.at) != Some(&b'"') {
+            self.rest_of_string()?;
         }
         self.at += 1;
         Ok(())
+    }
+
+    /// Moves on to the closing quote.
+    fn rest_of_string(&mut self) -> Result<(), JsonError> {
+        let text = self.text;
+        loop {
+            self.at += tame_run(&text[self.at..]);
+            // What ended that run is within two blocks.
+            let slow_until = self.at + 2 * BLOCK;
+            while self.at < slow_until {
+                self.at += short_run(&text[self.at..]);
+                self.at += match text[self.at..] {
+                    [b'"', ..] => return Ok(()),
+                    [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
+                    [b'\\', ..] => return Err(self.expected("a valid escape")),
+                    [] => return Err(self.expected("a closing quote")),
+                    [..0x20, ..] => return Err(self.expected("an escape in place of a control character")),
+                    _ => 0,
+                };
+            }
+        }
     }
 
     fn number(&mut self) -> Result<(), JsonError> {
@@ -147,11 +169,14 @@ impl Checker<'_> {
         found
     }
 
+    #[inline]
     fn peek(&mut self) -> Option<u8> {
-        while self.text.get(self.at).copied().is_some_and(is_space) {
-            self.at += 1;
+        loop {
+            match *self.text.get(self.at)? {
+                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
+                byte => return Some(byte),
+            }
         }
-        self.text.get(self.at).copied()
     }
 
     fn expected(&self, expected: &'static str) -> JsonError {
@@ -159,73 +184,145 @@ impl Checker<'_> {
     }
 }
 
-fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
-}
-
 /// How many bytes come before the first quote, backslash or control character.
-pub(super) fn plain_run(text: &[u8]) -> usize {
-    const BLOCK: usize = 32;
-    let special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < 0x20);
-    if let Some(near) = special_nearby(text) {
-        return near;
-    }
-    // No early exit inside a block, which lets the compiler use vector instructions.
-    let (blocks, _) = text.as_chunks::<BLOCK>();
-    let plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, &byte| any | special(byte));
-    let skipped = blocks.iter().take_while(plain).count() * BLOCK;
-    skipped + text[skipped..].iter().take_while(|&&byte| !special(byte)).count()
-}
-
-/// Most strings are short, so their first bytes are searched eight at a time, with no set-up.
 #[inline]
-fn special_nearby(text: &[u8]) -> Option<usize> {
-    const WORDS: usize = 8;
-    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
-    // Marks the top bit of the lowest byte that is below `limit`, and perhaps of some above that one.
-    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
-    text.as_chunks::<8>().0.iter().take(WORDS).enumerate().find_map(|(index, word)| {
-        let word = u64::from_le_bytes(*word);
-        let found = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, 0x20);
-        (found != 0).then(|| index * 8 + found.trailing_zeros() as usize / 8)
-    })
+pub(super) fn plain_run(text: &[u8]) -> usize {
+    let mut length = 0;
+    loop {
+        match short_run(&text[length..]) {
+            SHORT => length += SHORT,
+            last => return length + last,
+        }
+    }
 }
 
-/// The places of the values directly inside a checked array or object, an object's keys included.
-pub(super) fn children(container: &[u8]) -> impl Iterator<Item = Range<usize>> {
+/// [`plain_run`], but at most [`SHORT`].
+#[inline]
+fn short_run(text: &[u8]) -> usize {
+    let mut length = 0;
+    while length < SHORT {
+        let Some(block) = text[length..].first_chunk() else {
+            return length
+                + text[length..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count();
+        };
+        let bytes = u8x16::new(*block);
+        let found = (equal(bytes, b'"') | equal(bytes, b'\\') | control(bytes)).move_mask();
+        if found != 0 {
+            return length + found.trailing_zeros() as usize;
+        }
+        length += BLOCK;
+    }
+    SHORT
+}
+
+/// How far a string goes on with nothing but plain text, `\n`, `\t` and `\"`, in whole blocks. Those are nearly all of a
+/// long one, and each can be told by the byte before it, with no state. `text` starts outside an escape, and so does
+/// the rest.
+fn tame_run(text: &[u8]) -> usize {
+    if text.first().is_none_or(|first| matches!(first, b'"' | ..0x20)) {
+        return 0;
+    }
+    let mut length = 0;
+    while let Some(window) = text[length..].first_chunk::<{ 2 * BLOCK + 1 }>() {
+        let wild = |at: usize| {
+            let block = |at: usize| u8x16::new(window[at..].first_chunk().copied().unwrap_or_default());
+            let (escaped, bytes) = (equal(block(at), b'\\'), block(at + 1));
+            let quote = equal(bytes, b'"');
+            control(bytes) | escaped.blend((quote | equal(bytes, b'n') | equal(bytes, b't')) ^ escaped, quote)
+        };
+        if (wild(0) | wild(BLOCK)).any() {
+            break;
+        }
+        length += 2 * BLOCK;
+    }
+    // The byte at `length` has been checked too, and may be the second of an escape.
+    length - usize::from(length > 0 && text[length - 1] == b'\\')
+}
+
+#[inline]
+fn equal(bytes: u8x16, byte: u8) -> u8x16 {
+    bytes.cmp_eq(u8x16::splat(byte))
+}
+
+#[inline]
+fn control(bytes: u8x16) -> u8x16 {
+    bytes.min(u8x16::splat(0x1f)).cmp_eq(bytes)
+}
+
+/// The places of the values directly inside a checked array.
+pub(super) fn items(array: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut at = 1;
     std::iter::from_fn(move || {
-        let rest = container.get(at..container.len().checked_sub(1)?)?;
-        let start = at + rest.iter().position(|&byte| !is_space(byte) && byte != b',' && byte != b':')?;
-        at = end_of_value(container, start);
+        let start = next_value(array, at)?;
+        at = end_of_value(array, start);
         Some(start..at)
     })
 }
 
+/// Where one member of an object is.
+pub(super) struct Member {
+    /// With its quotes.
+    pub(super) key: Range<usize>,
+    pub(super) key_has_escapes: bool,
+    pub(super) value: Range<usize>,
+}
+
+/// The members of a checked object.
+#[inline]
+pub(super) fn members(object: &[u8]) -> impl Iterator<Item = Member> {
+    let mut at = 1;
+    std::iter::from_fn(move || {
+        let opening = next_value(object, at)?;
+        let special = opening + 1 + plain_run(&object[opening + 1..]);
+        let key_has_escapes = object[special] != b'"';
+        let key = opening..if key_has_escapes { end_of_string(object, opening) } else { special + 1 };
+        let start = next_value(object, key.end)?;
+        at = end_of_value(object, start);
+        Some(Member { key, key_has_escapes, value: start..at })
+    })
+}
+
+#[inline]
+fn next_value(container: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *container.get(at)? {
+            b']' | b'}' => return None,
+            b',' | b':' | ..=b' ' => at += 1,
+            _ => return Some(at),
+        }
+    }
+}
+
 fn end_of_value(text: &[u8], mut at: usize) -> usize {
+    match text[at] {
+        b'"' => return end_of_string(text, at),
+        b'{' | b'[' => {}
+        _ => {
+            return at
+                + text[at..].iter().take_while(|byte| !matches!(byte, b',' | b'}' | b']' | ..=b' ')).count();
+        }
+    }
     let mut depth = 0usize;
     while let Some(&byte) = text.get(at) {
+        at += 1;
         match byte {
-            b'"' => at = end_of_string(text, at),
-            b'{' | b'[' => (depth, at) = (depth + 1, at + 1),
-            b'}' | b']' if depth > 0 => (depth, at) = (depth - 1, at + 1),
-            _ if depth > 0 => at += 1,
-            _ => {
-                let ends = |byte: u8| is_space(byte) || matches!(byte, b',' | b'}' | b']');
-                at += text[at..].iter().take_while(|&&byte| !ends(byte)).count();
-            }
-        }
-        if depth == 0 {
-            break;
+            b'"' => at = end_of_string(text, at - 1),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => break,
+            b'}' | b']' => depth -= 1,
+            _ => {}
         }
     }
     at
 }
 
+#[inline]
 fn end_of_string(text: &[u8], opening: usize) -> usize {
     let mut at = opening + 1;
-    if let Some(near) = special_nearby(&text[at..]).filter(|near| text[at + near] == b'"') {
-        return at + near + 1;
+    // Most strings are short, and over before a longer search would be set up.
+    let near = at + short_run(&text[at..]);
+    if text.get(near) == Some(&b'"') {
+        return near + 1;
     }
     while let Some(offset) = memchr::memchr(b'"', &text[at..]) {
         let backslashes = text[..at + offset].iter().rev().take_while(|&&byte| byte == b'\\').count();
@@ -233,6 +330,8 @@ fn end_of_string(text: &[u8], opening: usize) -> usize {
         if backslashes % 2 == 0 {
             return at;
         }
+        // JSON inside a string has a quote every few bytes.
+        at += tame_run(&text[at..]);
     }
     text.len()
 }

@@ -82,3 +82,20 @@ fn a_special_byte_is_found_at_any_place_in_a_string() {
         }
     }
 }
+
+#[test]
+fn long_strings_are_read_alike_wherever_their_escapes_fall() {
+    let tame = ["text ", "0123456789abcdefghij", "é", r"\n", r"\t", r#"\""#, "n", "t"];
+    let wild = [r"\\", r"\u00e9", r"\/", "\\", "\"", "\n", r"\x", r"\u12"];
+    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(2), 0);
+    for _ in 0..20_000 {
+        let mut parts: Vec<_> = (0..rng.usize(..80)).map(|_| tame[rng.usize(..tame.len())]).collect();
+        (0..rng.usize(..3))
+            .for_each(|_| parts.insert(rng.usize(..=parts.len()), wild[rng.usize(..wild.len())]));
+        let text = format!(r#"{{"{0}":["{0}"],"after":"{1}"}}"#, parts.concat(), "x".repeat(rng.usize(..40)));
+        let theirs = serde_json::from_str::<Value>(&text).ok();
+        assert_eq!(Json::parse(text.clone()).ok().as_ref().map(rebuild), theirs, "{text}");
+        accepted += usize::from(theirs.is_some());
+    }
+    assert!((5_000..19_000).contains(&accepted), "{accepted} were valid");
+}
