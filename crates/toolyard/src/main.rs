@@ -28,6 +28,10 @@ use std::time::Duration;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+/// A call makes some 70 small allocations, and costs a fifth more on glibc's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One endpoint and one key in front of all your MCP servers.
 #[derive(Parser)]
 #[command(name = "toolyard", version, args_conflicts_with_subcommands = true)]
