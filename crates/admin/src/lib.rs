@@ -1,8 +1,11 @@
 //! The management operations, and who may do each. Every front door calls the same ones.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! To read, take a [`View`]. To change something, call a method of [`Admin`]: when it returns, the change is
 //! stored with its audit record and holds in this process. Other processes follow the store's change log.
 
+#![doc(hidden)]
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 

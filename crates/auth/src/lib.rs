@@ -1,4 +1,8 @@
 //! Who is calling, sealed tokens that clients hold for the gateway, and its signatures.
+//!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+
+#![doc(hidden)]
 
 mod issuer;
 mod keyring;

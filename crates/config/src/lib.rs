@@ -1,8 +1,12 @@
 //! Reads toolyard's configuration, and that of Hermes, LiteLLM and MCP clients, into typed values.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! [`load`] parses each file to one tree with line numbers, and reads every dialect from that tree. A fault
 //! puts the smallest thing around it out of use: a server, a key, a tenant, or else the whole configuration.
 //! [`server_from_document`] sends a body from the management API through the same reader.
+
+#![doc(hidden)]
 
 mod adopt;
 mod approvals;

@@ -1,8 +1,11 @@
 //! The web console: server-rendered pages over the management operations.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! Start at `routes.rs`. Every page is `/ui/NAME` and every link is relative, so the console works under any prefix
 //! that a proxy gives it. Templates escape all that they are given; only the types in `show.rs` write markup.
 
+#![doc(hidden)]
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 

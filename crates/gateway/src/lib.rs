@@ -1,7 +1,11 @@
 //! The path of a call, and everything that it stands on: tenants, catalogues, client sessions and limits.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! A front door asks the [`Gateway`] for an [`Access`], and with that either speaks [`mcp`], or calls [`list`] and
 //! [`call`] itself. Nothing here knows HTTP statuses or where configuration is stored.
+
+#![doc(hidden)]
 
 mod access;
 mod account;

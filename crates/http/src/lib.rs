@@ -1,8 +1,11 @@
 //! The gateway's front doors: MCP, REST and the management API.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! A request passes the Host and Origin checks, finds its route in one table, and is authenticated there. A
 //! handler only turns its wire form into an operation, and the outcome back.
 
+#![doc(hidden)]
 // Proving that a gateway is `Send` goes through its persistent maps, which nest deeply.
 #![recursion_limit = "256"]
 

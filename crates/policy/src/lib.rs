@@ -1,5 +1,7 @@
 //! Who may reach which servers, tools and routes.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! A [`Snapshot`] holds one tenant's servers and principals. A decision takes three steps, each of which can
 //! end in a [`Denial`] that names the rule: [`Snapshot::standing`] accepts the caller, [`Standing::server`]
 //! gives a [`Permit`] for one server, and [`Permit::tool`] allows one tool. Listing and calling ask the same
@@ -21,6 +23,8 @@
 //! assert!(permit.tool("push").is_err());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+
+#![doc(hidden)]
 
 mod caller;
 mod chain;

@@ -1,5 +1,7 @@
 //! SQLite and PostgreSQL behind one interface: documents, a log of their changes, and the audit log.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! - A [`Store`] holds [`Document`]s. Write them in a [`Batch`]. To mirror them in memory, call
 //!   [`Store::load_all`] once, then [`Store::changes`] whenever a [`Watch`] says so.
 //! - A [`Journal`] takes a [`Record`] of each call into a local file, and ships it to the store from there.
@@ -25,6 +27,8 @@
 //! journal.close().await?;
 //! # Ok(()) }
 //! ```
+
+#![doc(hidden)]
 
 mod backup;
 mod db;
