@@ -21,6 +21,7 @@ use crate::visit::Visit;
 const PAGE: usize = 50;
 /// How many records one page looks through, so that a filter which matches little stays quick.
 const REACH: u32 = 100_000;
+const IN_FORM: [&str; 6] = ["kind", "status", "server", "tool", "key", "until"];
 /// The filters that only links set.
 const LINKED: [&str; 5] = ["run", "session", "user", "team", "end_user"];
 
@@ -95,10 +96,7 @@ async fn log(visit: Arc<Visit>) -> Outcome {
         servers,
         keys: keys::suggestions(&visit).await?,
         linked: linked.collect(),
-        is_filtered: ["kind", "status", "server", "tool", "key", "until"]
-            .iter()
-            .chain(&LINKED)
-            .any(|name| query.has(name)),
+        is_filtered: IN_FORM.iter().chain(&LINKED).any(|name| query.has(name)),
         is_live: before.is_none() && !query.has("until"),
         rows: page.records.iter().map(Row::of).collect(),
         newest: before.map(|_| query.link("activity", &[("before", "")])).unwrap_or_default(),
@@ -113,24 +111,11 @@ async fn log(visit: Arc<Visit>) -> Outcome {
 }
 
 fn filter(query: &Params) -> Result<Filter, Problem> {
-    let mut filter = Filter::default();
-    for (name, word) in [
-        ("key", &mut filter.key),
-        ("server", &mut filter.server),
-        ("tool", &mut filter.tool),
-        ("run", &mut filter.run),
-        ("session", &mut filter.session),
-        ("user", &mut filter.user),
-        ("team", &mut filter.team),
-        ("end_user", &mut filter.end_user),
-    ] {
-        *word = query.get(name).map(String::from);
-    }
+    let is_offered = |name| IN_FORM.contains(&name) || LINKED.contains(&name);
+    let mut filter =
+        Filter::from_words(|name| query.get(name).filter(|_| is_offered(name)).map(String::from));
     filter.statuses = parsed(query, "status")?.into_iter().collect();
-    filter.kinds = match query.text("kind") {
-        "" => Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Listing).collect(),
-        _ => parsed(query, "kind")?.into_iter().collect(),
-    };
+    filter.select_kinds(parsed(query, "kind")?);
     filter.until = parsed::<DateTime>(query, "until")?.and_then(|time| Offset::UTC.to_timestamp(time).ok());
     // A time finds its place by the index, which may be further back than the reach.
     filter.reach = filter.until.is_none().then_some(REACH);

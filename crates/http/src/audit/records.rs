@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::Serialize;
 use toolyard_admin::Own;
-use toolyard_store::{Filter, Kind, Paging, StoredRecord};
+use toolyard_store::{Filter, Paging, StoredRecord};
 use toolyard_wire::{Json, Object};
 
 use super::Fault;
@@ -40,27 +40,11 @@ pub(super) async fn list(request: &Incoming) -> Result<Response, Fault> {
 }
 
 fn filter(query: &mut Query) -> Result<Filter, Fault> {
-    let mut filter = Filter::default();
-    for (name, word) in [
-        ("key", &mut filter.key),
-        ("server", &mut filter.server),
-        ("tool", &mut filter.tool),
-        ("run", &mut filter.run),
-        ("session", &mut filter.session),
-        ("user", &mut filter.user),
-        ("team", &mut filter.team),
-        ("organization", &mut filter.organization),
-        ("end_user", &mut filter.end_user),
-    ] {
-        *word = query.text(name);
-    }
+    let mut filter = Filter::from_words(|name| query.text(name));
     filter.id = query.parsed("id")?;
     (filter.since, filter.until) = (query.time("since")?, query.time("until")?);
-    (filter.statuses, filter.kinds) = (query.list("status")?, query.list("kind")?);
-    if filter.kinds.is_empty() {
-        // Clients list far more often than they call.
-        filter.kinds = Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Listing).collect();
-    }
+    filter.statuses = query.list("status")?;
+    filter.select_kinds(query.list("kind")?);
     Ok(filter)
 }
 

@@ -50,6 +50,32 @@ pub struct Filter {
     pub reach: Option<u32>,
 }
 
+impl Filter {
+    /// Fills each field that a person can search by from `word`, which is given the field's name.
+    pub fn from_words(mut word: impl FnMut(&'static str) -> Option<String>) -> Filter {
+        Filter {
+            key: word("key"),
+            server: word("server"),
+            tool: word("tool"),
+            run: word("run"),
+            session: word("session"),
+            user: word("user"),
+            team: word("team"),
+            organization: word("organization"),
+            end_user: word("end_user"),
+            ..Filter::default()
+        }
+    }
+
+    /// With no kind given, selects all but listings: clients list far more often than they call.
+    pub fn select_kinds(&mut self, kinds: impl IntoIterator<Item = Kind>) {
+        self.kinds = kinds.into_iter().collect();
+        if self.kinds.is_empty() {
+            self.kinds.extend(Kind::ALL.iter().filter(|kind| **kind != Kind::Listing));
+        }
+    }
+}
+
 /// A place between two of a tenant's records, which are in the order in which they reached the database.
 /// It says nothing of other tenants. The default is before the first record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
