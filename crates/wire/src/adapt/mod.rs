@@ -25,18 +25,30 @@ fn drop_nulls(object: &mut Object, optional: &[&str]) {
 
 /// Edits each object in the array `holder[key]`. The array keeps its bytes unless one of them changes.
 pub fn edit_each(holder: &mut Object, key: &'static str, mut edit: impl FnMut(&mut Object)) {
-    let Some(mut items) = holder.array(key) else { return };
+    edit_items(holder, key, |item| {
+        let mut object = item.as_object()?;
+        edit(&mut object);
+        Some(object)
+    });
+}
+
+/// Replaces each item of `holder[key]` for which `edit` gives an edited object, and returns the items as they then are.
+fn edit_items(
+    holder: &mut Object,
+    key: &'static str,
+    mut edit: impl FnMut(&Json) -> Option<Object>,
+) -> Vec<Json> {
+    let mut items = holder.array(key).unwrap_or_default();
     let mut changed = false;
     for item in &mut items {
-        let Some(mut object) = item.as_object() else { continue };
-        edit(&mut object);
-        if object.is_edited() {
+        if let Some(object) = edit(item).filter(Object::is_edited) {
             (*item, changed) = (object.into(), true);
         }
     }
     if changed {
         holder.set(key, Json::array_of(&items));
     }
+    items
 }
 
 /// Edits `holder[key]` if that is an object.

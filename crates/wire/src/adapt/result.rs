@@ -1,6 +1,6 @@
 //! The final answers to calls.
 
-use super::{drop_nulls, edit_each, edit_member, members, text_block};
+use super::{drop_nulls, edit_each, edit_items, edit_member, members, text_block};
 use crate::{Era, Json, Kind, Object, Revision, RpcError, code, meta};
 
 /// Fits a complete result of `method` to a client. What only describes the server's hop is taken out; for a
@@ -38,18 +38,11 @@ fn tool_result(result: &mut Object, to: Revision) {
         }
         None => result.set("content", Json::EMPTY_ARRAY),
     }
-    let mut blocks = result.array("content").unwrap_or_default();
-    let mut changed = false;
-    for block in &mut blocks {
+    let mut blocks = edit_items(result, "content", |block| {
         let mut object = block.as_object().unwrap_or_else(|| Object::new().with("text", as_text(block)));
         content_block(&mut object, to);
-        if object.is_edited() {
-            (*block, changed) = (object.into(), true);
-        }
-    }
-    if changed {
-        result.set("content", Json::array_of(&blocks));
-    }
+        Some(object)
+    });
     if let Some(failed) = result.get("isError").filter(|failed| failed.kind() != Kind::Bool) {
         result.set("isError", members::flag(failed).unwrap_or(failed.as_i64() != Some(0)));
     }
