@@ -9,6 +9,7 @@
 
 mod access;
 mod account;
+mod admission;
 mod approval;
 mod assertion;
 mod call;
@@ -30,6 +31,7 @@ pub mod replicas;
 
 pub use access::{Access, Client, Door, View};
 pub use account::{ACCOUNT, Account, AccountKind, Ask, Bindings, CALLBACK_PATH, CONNECT_PATH, Need, Owner};
+pub use admission::Turned;
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{
@@ -39,7 +41,7 @@ pub use call::{
 pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};
 pub use catalog::{Findings, ToolFinding};
-pub use gateway::{Foundation, Gateway, Turned};
+pub use gateway::{Foundation, Gateway};
 pub use pin::{PinRequest, Pins, Review, Sighting, ToolReview, ToolState, readable};
 pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};
 pub use search::{is_search_tool, search_tools};
