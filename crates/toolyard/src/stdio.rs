@@ -73,9 +73,8 @@ async fn bridge(options: &Options, url: &str) -> anyhow::Result<(Arc<Gateway>, A
     // The gateway announces itself by number, and `localhost` may also mean another program's IPv6 address.
     let by_number = url.replacen("http://localhost:", "http://127.0.0.1:", 1);
     let is_ours = folder.address().is_some_and(|ours| by_number.starts_with(&format!("{}/", ours.url)));
-    let url = if is_ours { by_number } else { url };
     // The folder's key goes only to the gateway that runs on that folder.
-    let own_key = if is_ours { folder.key(CLIENT_KEY)? } else { None };
+    let (url, own_key) = if is_ours { (by_number, folder.key(CLIENT_KEY)?) } else { (url, None) };
     let key = options.key.as_deref().or(own_key.as_ref().map(|key| key.expose()));
     let headers = key.map_or(json!({}), |key| json!({"Authorization": format!("Bearer {key}")}));
 
