@@ -27,17 +27,18 @@ pub fn entries_in(file: &Path, project: &Path) -> Result<Map<String, Json>, Diag
     Ok(entries)
 }
 
-/// A bare word is a number or a boolean only if that keeps its spelling.
 pub(crate) fn to_json(node: &Node) -> Json {
     match &node.value {
         Value::Null | Value::Tagged => Json::Null,
-        Value::Bare(word) => (word.parse::<Json>().ok())
-            .filter(|value| {
-                (value.is_number() || value.is_boolean()) && format!("{value}").as_str() == &**word
-            })
-            .unwrap_or_else(|| (**word).into()),
+        Value::Bare(word) => bare_to_json(word),
         Value::Quoted(text) => (**text).into(),
         Value::List(items) => items.iter().map(to_json).collect(),
         Value::Map(entries) => entries.iter().map(|entry| (&*entry.key, to_json(&entry.node))).collect(),
     }
+}
+
+/// A bare word is a number or a boolean only if that keeps its spelling, so `1.10` stays a text.
+pub(crate) fn bare_to_json(word: &str) -> Json {
+    let parsed = word.parse::<Json>().ok().filter(|value| value.is_number() || value.is_boolean());
+    parsed.filter(|value| value.to_string().as_str() == word).unwrap_or_else(|| word.into())
 }

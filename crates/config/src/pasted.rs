@@ -3,6 +3,7 @@
 use serde_json::{Map, Value as Json};
 
 use crate::Diagnostic;
+use crate::adopt::bare_to_json;
 use crate::syntax::{Node, Value, parse_pasted};
 
 /// Where clients keep their servers.
@@ -34,13 +35,7 @@ fn members(map: &Node) -> Result<Map<String, Json>, Diagnostic> {
 fn to_json(node: &Node) -> Result<Json, Diagnostic> {
     Ok(match &node.value {
         Value::Null | Value::Tagged => Json::Null,
-        // A number that would be written differently, such as `1.10`, keeps its spelling as a text.
-        Value::Bare(text) => {
-            let parsed = serde_json::from_str::<Json>(text).ok();
-            parsed
-                .filter(|parsed| serde_json::to_string(parsed).is_ok_and(|again| again == **text))
-                .unwrap_or_else(|| Json::from(&**text))
-        }
+        Value::Bare(word) => bare_to_json(word),
         Value::Quoted(text) => Json::from(&**text),
         Value::List(items) => Json::Array(items.iter().map(to_json).collect::<Result<_, _>>()?),
         Value::Map(_) => Json::Object(members(node)?),
