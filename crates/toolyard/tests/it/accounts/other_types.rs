@@ -84,7 +84,6 @@ async fn other_types_and_profiles_are_refused_by_name() {
     assert!(mock.received().is_empty());
 }
 
-/// Field case F33, with a server that uses OAuth beside its two.
 #[tokio::test]
 async fn neither_the_gateways_key_nor_a_cookie_goes_upstream() {
     let (bare, fixed) = (telling(Mock::both_eras()), telling(Mock::both_eras()));

@@ -19,7 +19,6 @@ async fn race(yards: &[&Yard], mock: &Mock, authority: &Authority) -> String {
     tokens.remove(0)
 }
 
-/// Field case F34.
 #[tokio::test]
 async fn eight_calls_cause_one_refresh_which_keeps_the_session_and_survives_a_restart() {
     let (mock, authority) = protected(Mock::legacy());
@@ -53,7 +52,7 @@ async fn two_replicas_share_a_sign_in_and_each_refresh() {
     assert_eq!(who(&two, ANN).await, token);
 }
 
-/// Hermes's scenario 40. The tokens are in the encrypted store, where Hermes has a file.
+/// The tokens are in the encrypted store, where Hermes has a file.
 #[tokio::test]
 async fn an_expired_token_is_refreshed_and_a_refusal_asks_for_a_sign_in_that_other_processes_take_up() {
     let (mock, authority) = protected(Mock::legacy());

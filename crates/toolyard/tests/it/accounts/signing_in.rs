@@ -212,7 +212,6 @@ async fn a_file_that_moves_a_server_sends_no_token_after_it() {
     assert_eq!(yard.get("/v1/accounts?all=true").await.json()["data"][0]["state"], "unused");
 }
 
-/// Hermes's scenario 26.
 #[tokio::test]
 async fn tenants_never_share_a_connection_that_uses_oauth() {
     let (mock, authority) = protected(Mock::legacy());
