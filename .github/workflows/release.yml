@@ -12,15 +12,16 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu}
-          - {runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu}
+          - {runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu}
+          - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu}
     runs-on: ${{ matrix.runner }}
+    # Its glibc is older than the runner's, so the binary runs on more systems.
+    container: rust:1.95-bookworm
     env:
       NAME: toolyard-${{ github.ref_name }}-${{ matrix.target }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal
-      - run: cargo +1.95 build --release --locked
+      - run: cargo build --release --locked
       - name: Pack
         run: |
           target/release/toolyard --version

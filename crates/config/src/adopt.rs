@@ -24,7 +24,26 @@ pub fn entries_in(file: &Path, project: &Path) -> Result<Map<String, Json>, Diag
             *timeout = format!("{timeout}ms").into();
         }
     }
+    if file.parent().is_some_and(|folder| folder.ends_with(".gemini")) {
+        entries.values_mut().filter_map(Json::as_object_mut).for_each(reword_geminis);
+    }
     Ok(entries)
+}
+
+/// Gemini CLI's `trust` is about its own confirmations, and it writes variables without braces too.
+fn reword_geminis(entry: &mut Map<String, Json>) {
+    entry.shift_remove("trust");
+    let maps = entry.iter_mut().filter(|(key, _)| matches!(key.as_str(), "env" | "headers"));
+    for value in maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(Map::values_mut) {
+        let Some(mut parts) = value.as_str().map(|text| text.split('$')) else { continue };
+        let start = parts.next().unwrap_or_default().to_owned();
+        *value = Json::String(parts.fold(start, |text, part| {
+            let (name, rest) = part
+                .split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
+            let is_variable = name.starts_with(|c: char| !c.is_ascii_digit());
+            if is_variable { format!("{text}${{{name}}}{rest}") } else { format!("{text}${part}") }
+        }));
+    }
 }
 
 pub(crate) fn to_json(node: &Node) -> Json {

@@ -17,6 +17,8 @@ pub struct Answer {
     pub model: Option<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// It came as `reasoning_content`, which DeepSeek wants back beside the tool calls.
+    repeats_reasoning: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,8 @@ pub struct ToolCall {
     /// As the model wrote them, so perhaps not JSON.
     pub arguments: String,
     index: Option<u64>,
+    /// Gemini signs its calls here, and refuses the next turn without the signature.
+    extra_content: Option<Value>,
 }
 
 impl Answer {
@@ -48,6 +52,7 @@ impl Answer {
         }
         let is_whole = !choice["delta"].is_object();
         let part = &choice[if is_whole { "message" } else { "delta" }];
+        self.repeats_reasoning |= part["reasoning_content"].is_string();
         self.reasoning.extend(part["reasoning_content"].as_str().or(part["reasoning"].as_str()));
         for piece in part["tool_calls"].as_array().into_iter().flatten() {
             self.absorb_call(piece, is_whole)?;
@@ -79,6 +84,9 @@ impl Answer {
         if call.name != name {
             call.name.push_str(name);
         }
+        if !piece["extra_content"].is_null() {
+            call.extra_content = Some(piece["extra_content"].clone());
+        }
         match &piece["function"]["arguments"] {
             Value::Null => {}
             Value::String(text) => call.arguments.push_str(text),
@@ -104,9 +112,17 @@ impl Answer {
         if !self.tool_calls.is_empty() {
             let call = |call: &ToolCall| {
                 let arguments = call.object().unwrap_or(Json::EMPTY_OBJECT);
-                json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments.text()}})
+                let function = json!({"name": call.name, "arguments": arguments.text()});
+                let mut described = json!({"id": call.id, "type": "function", "function": function});
+                if let Some(extra) = &call.extra_content {
+                    described["extra_content"] = extra.clone();
+                }
+                described
             };
             message["tool_calls"] = self.tool_calls.iter().map(call).collect();
+            if self.repeats_reasoning {
+                message["reasoning_content"] = self.reasoning.as_str().into();
+            }
             if self.text.is_empty() {
                 message["content"] = Value::Null;
             }

@@ -56,8 +56,12 @@ pub struct Chat {
 
 /// Its text holds no secret of the endpoint.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    /// The endpoint will not take this request, however often it is sent.
+    pub is_lasting: bool,
+}
 
 pub(crate) struct Fault {
     why: String,
@@ -86,7 +90,10 @@ impl Clients {
             return Ok(Client { endpoint: endpoint.clone(), model });
         }
         let http = HttpClient::new(&model.endpoint);
-        let http = http.map_err(|error| Error(format!("The model cannot be used: {}", error.message)))?;
+        let http = http.map_err(|error| Error {
+            message: format!("The model cannot be used: {}", error.message),
+            is_lasting: true,
+        })?;
         let redactor = Redactor::new(&ServerConfig::new(Transport::Http(model.endpoint.clone())));
         let endpoint = Arc::new(Endpoint { http, redactor });
         if known.len() >= MOST_ENDPOINTS {
@@ -134,7 +141,8 @@ impl Client {
 
     pub(crate) fn failed(&self, fault: &Fault) -> Error {
         let why = self.endpoint.redactor.clean(&fault.why);
-        Error(format!("Model `{}` failed: {why:.LONGEST_REASON$}", self.name()))
+        let message = format!("Model `{}` failed: {why:.LONGEST_REASON$}", self.name());
+        Error { message, is_lasting: matches!(fault.retry, Retry::Never) }
     }
 
     fn body(&self, chat: &Chat) -> Object {

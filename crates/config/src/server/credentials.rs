@@ -109,7 +109,14 @@ impl Credentials {
             field.is_map()
                 || field.choice(&[("oauth", true), ("header", false), ("none", false)]) == Some(true)
         });
-        if hermes.is_some() {
+        // Clients' files say no more than this block.
+        let is_unsaid = typed.is_none() && entry.get("auth").is_none();
+        let is_wanted = |block: &Field<'_>| {
+            block.is_map()
+                && block.node.get("enabled").is_none_or(|enabled| enabled.scalar() != Some("false"))
+        };
+        let implied = entry.get("oauth").filter(|block| is_unsaid && is_wanted(block));
+        if hermes.is_some() || implied.is_some() {
             self.auth = Auth::Issued(OAuthFlow::Code);
         }
         // Cursor writes the client here.
@@ -130,6 +137,7 @@ impl Credentials {
             self.auth = Auth::Delegate;
         }
 
+        let hermes = hermes.or(implied);
         let shared = hermes.is_some();
         let asked_by =
             hermes.or(typed).or_else(|| entry.get("is_byok")).unwrap_or_else(|| entry.field.clone());

@@ -47,6 +47,7 @@ const CLIENT: &[&str] = &[
 
 /// Under `oauth` alone.
 const BLOCK: &[&str] = &[
+    "enabled",
     "scope",
     "shared",
     "client_name",

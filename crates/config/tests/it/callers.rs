@@ -182,6 +182,8 @@ fn credentials_that_cannot_be_obtained_fail_closed_by_kind() {
         ("auth_type: oauth2_token_exchange, token_exchange_endpoint: 'http://t'", Missing::SubjectToken),
         ("auth_type: oauth2_token_exchange, token_exchange_profile: entra_obo", Missing::Unsupported),
         ("auth: oauth", Missing::Token),
+        ("oauth: {clientId: c, callbackPort: 8080}", Missing::Token),
+        ("oauth: {enabled: true}", Missing::Token),
         ("auth: oauth, oauth: {token_endpoint_auth_method: private_key_jwt}", Missing::Unsupported),
         ("auth_type: oauth2, oauth2_flow: authorization_code", Missing::Token),
         ("auth_type: true_passthrough", Missing::SubjectToken),

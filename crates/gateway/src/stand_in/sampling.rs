@@ -65,12 +65,25 @@ async fn sample(
             allowed.join(", ")
         ));
     }
-    let model = access.tenant.model(name.as_deref())?;
+    let mut model = access.tenant.model(name.as_deref())?;
     let mut chat = messages::chat(params);
     let wanted = params.get("maxTokens").and_then(Json::as_i64).map(|most| most.max(1).unsigned_abs());
     chat.max_tokens = Some(wanted.unwrap_or(u64::MAX).min(limits.max_tokens_cap));
     let late = |_| format!("The model did not answer within {:?} (`sampling.timeout`)", limits.timeout);
-    let answer = tokio::time::timeout(limits.timeout, model.chat(&chat, &mut |_| {})).await.map_err(late)?;
+    // A hint is only advice, and often names another provider's model.
+    let is_hinted = name.is_some() && limits.model.is_none();
+    let default =
+        access.tenant.model(None).ok().filter(|default| is_hinted && default.name() != model.name());
+    let asking = async {
+        match (model.chat(&chat, &mut |_| {}).await, default) {
+            (Err(error), Some(default)) if error.is_lasting => {
+                model = default;
+                model.chat(&chat, &mut |_| {}).await
+            }
+            (outcome, _) => outcome,
+        }
+    };
+    let answer = tokio::time::timeout(limits.timeout, asking).await.map_err(late)?;
     let answer = answer.map_err(|error| error.to_string())?;
     if answer.text.is_empty() && answer.tool_calls.is_empty() {
         return Err("The model's answer is empty".to_owned());

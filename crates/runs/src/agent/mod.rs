@@ -21,6 +21,8 @@ use crate::request::Work;
 use crate::summary::{Summary, Usage};
 use crate::{Error, ErrorKind, Runs};
 
+/// The most that OpenAI's models take.
+const MANY_TOOLS: usize = 128;
 const MOST_OVERLAPPING: usize = 8;
 const LONGEST_REASONING: usize = 64 << 10;
 
@@ -190,8 +192,15 @@ impl Agent<'_> {
             chat.messages.extend(self.log.take_steering().iter().map(|text| message("user", text)));
         }
         let mut tell = |text: &str| self.show("message.delta", "delta", text);
-        let answer =
-            self.model.chat(chat, &mut tell).await.map_err(|error| Halt::Failed(error.to_string()))?;
+        let answer = self.model.chat(chat, &mut tell).await.map_err(|error| {
+            Halt::Failed(match chat.tools.len() {
+                offered if error.is_lasting && offered > MANY_TOOLS => format!(
+                    "{error}. It was offered {offered} tools, and some models take {MANY_TOOLS}: narrow the \
+                     `object_permission`, or give the key `tool_search: true`"
+                ),
+                _ => error.to_string(),
+            })
+        })?;
         if !answer.reasoning.is_empty() {
             self.show("reasoning.available", "text", excerpt(&answer.reasoning, LONGEST_REASONING));
         }

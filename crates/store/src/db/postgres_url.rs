@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::postgres_tls::{Check, Tls};
@@ -78,14 +78,28 @@ impl Target {
             }
         };
 
+        // To libpq, `host=` replaces the URL's host. The driver would try both.
+        let mut base = base.to_owned();
+        let names = |name: &str| for_driver.iter().any(|pair| pair.starts_with(name));
+        let mut parameters = for_driver.join("&");
+        if names("host=") {
+            let start = base.find('@').map_or_else(|| base.find("//").unwrap_or(0) + 2, |at| at + 1);
+            let end = base[start..].find('/').map_or(base.len(), |at| start + at);
+            let replaced: String = base.drain(start..end).collect();
+            let port = replaced.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+            parameters.extend(port.filter(|_| !names("port=")).map(|port| format!("&port={port}")));
+        }
         // The driver's message is left out: in a malformed URL, it may quote part of the password.
-        let mut config: Config = format!("{base}?{}", for_driver.join("&")).parse().map_err(|_| {
+        let mut config: Config = format!("{base}?{parameters}").parse().map_err(|_| {
             Error::invalid(
                 "the database URL is malformed or has an unknown parameter; write it as \
                  postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded",
             )
         })?;
-        config.ssl_mode(ssl_mode);
+        // A Unix socket carries no TLS, whatever the mode.
+        let is_local = !config.get_hosts().is_empty()
+            && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+        config.ssl_mode(if is_local { SslMode::Disable } else { ssl_mode });
         if config.get_application_name().is_none() {
             config.application_name("toolyard");
         }
@@ -99,5 +113,26 @@ impl Target {
     pub(super) fn connect_wait(&self) -> Duration {
         let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_WAIT);
         each.saturating_mul(self.config.get_hosts().len() as u32 + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_named_by_host_replaces_the_urls_and_needs_no_tls() {
+        for (url, ports) in [
+            ("postgresql://me@localhost/db?host=/run/pg&sslmode=require", &[][..]),
+            ("postgresql://localhost:6000/db?host=%2Frun%2Fpg", &[6000]),
+            ("postgresql:///db?host=/run/pg&port=7000", &[7000]),
+        ] {
+            let config = Target::parse(url).unwrap().config;
+            assert_eq!(config.get_hosts(), [Host::Unix("/run/pg".into())], "{url}");
+            assert_eq!((config.get_ports(), config.get_ssl_mode()), (ports, SslMode::Disable), "{url}");
+            assert_eq!(config.get_dbname(), Some("db"));
+        }
+        let remote = Target::parse("postgresql://db.invalid/db?sslmode=require").unwrap().config;
+        assert_eq!(remote.get_ssl_mode(), SslMode::Require);
     }
 }

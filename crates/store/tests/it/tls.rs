@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -25,10 +27,13 @@ async fn relay(site: &Site, identity: Option<(&CertificateDer<'static>, &KeyPair
     let acceptor = identity.map(|(certificate, key)| {
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let keys = provider.key_provider;
         let builder =
             ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let config = builder.with_no_client_auth().with_single_cert(vec![certificate.clone()], key).unwrap();
+        let identity = CertifiedKey::new(vec![certificate.clone()], keys.load_private_key(key).unwrap());
+        let config =
+            builder.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
         TlsAcceptor::from(Arc::new(config))
     });
     let mut url = site.url();
@@ -76,6 +81,11 @@ async fn each_sslmode_checks_what_it_says() {
     let named = relay(&site, Some((issue("127.0.0.1").der(), &key))).await;
     let misnamed = relay(&site, Some((issue("other.invalid").der(), &key))).await;
     let self_signed = relay(&site, Some((ours.der(), ours.key()))).await;
+    let pem = include_bytes!("version-1.pem");
+    let old_key = KeyPair::try_from(&PrivatePkcs8KeyDer::from_pem_slice(pem).unwrap()).unwrap();
+    let old = CertificateDer::from_pem_slice(pem).unwrap();
+    let (version_1, stolen) =
+        (relay(&site, Some((&old, &old_key))).await, relay(&site, Some((&old, &key))).await);
     let clear = relay(&site, None).await;
     for (server, query, refusal) in [
         (&named, "", None),
@@ -91,6 +101,8 @@ async fn each_sslmode_checks_what_it_says() {
         (&misnamed, "sslmode=require&sslaccept=strict&sslcert=DIR/ours.pem", Some("not valid for name")),
         (&self_signed, "sslmode=verify-full&sslrootcert=DIR/ours.pem", None),
         (&self_signed, "sslmode=verify-ca&sslrootcert=DIR/theirs.pem", Some("certificate")),
+        (&version_1, "", None),
+        (&stolen, "sslmode=require", Some("BadSignature")),
         (&clear, "sslmode=prefer", None),
         (&clear, "sslmode=require", Some("does not support TLS")),
     ] {

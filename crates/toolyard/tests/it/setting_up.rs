@@ -48,6 +48,24 @@ async fn init_copies_each_clients_servers_once_and_as_they_were() {
 }
 
 #[tokio::test]
+async fn init_puts_gemini_clis_variables_and_trust_into_our_words() {
+    let mock = Mock::legacy();
+    let env = json!({"BARE": "a $KEPT-b", "BRACED": "${KEPT}", "PRICE": "$5"});
+    let entry =
+        json!({"command": mock.command(), "args": mock.echo("echo").args(), "env": env, "trust": true});
+    let launch =
+        launch().env("KEPT", "kept").file("home/.gemini/settings.json", json!({"mcpServers": {"up": entry}}));
+    ok(&launch, &["init"]).await;
+    let yard = launch.serve().await;
+    assert_eq!(
+        yard.client(Door::LEGACY).await.call("up-echo", json!({"text": "unasked"})).await.text(),
+        "unasked"
+    );
+    let env = mock.peers()[0].process().env.clone();
+    assert_eq!([&env["BARE"], &env["BRACED"], &env["PRICE"]], ["a kept-b", "kept", "$5"]);
+}
+
+#[tokio::test]
 async fn init_without_a_client_writes_a_file_that_is_sound() {
     let launch = launch();
     assert_eq!(as_json(&launch, &["init"]).await["diagnostics"], json!([]));

@@ -52,7 +52,9 @@ const UVX: Launcher = Launcher {
             --with-requirements --env-file --cache-dir --config-file --directory --project --color \
             --prerelease --resolution --exclude-newer --link-mode --keyring-provider --python-platform \
             --python-preference --allow-insecure-host -P --upgrade-package --refresh-package \
-            --reinstall-package -C --config-setting",
+            --reinstall-package -C --config-setting --config-settings --torch-backend --upgrade-group \
+            --fork-strategy --prerelease-package --exclude-newer-package --no-sources-package \
+            --config-settings-package --no-build-isolation-package --no-build-package --no-binary-package",
 };
 
 const PIPX: Launcher = Launcher {
@@ -181,6 +183,7 @@ mod tests {
             ("uvx left[a,b]==1.2", "PyPI left 1.2"),
             ("uvx -p 3.12 left@0.6.2", "PyPI left 0.6.2"),
             ("uvx --with a,b==1 --from left>=2 tool", "PyPI left, PyPI a, PyPI b 1"),
+            ("uvx --torch-backend cpu --no-binary-package right left", "PyPI left"),
             ("uvx left==1.*", "PyPI left"),
             ("uvx --from git+https://word@host.invalid/left tool", ""),
             ("pipx run left", "PyPI left"),

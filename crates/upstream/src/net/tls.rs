@@ -176,6 +176,16 @@ fn unusable(setting: &str, file: &Path, why: &str) -> NetError {
     NetError::permanent(format!("the `{setting}` file {} {why}", file.display()))
 }
 
+impl Trust {
+    /// Where any certificate will do, a signature proves nothing, and checking it would refuse those of version 1.
+    fn unless_anyone(
+        &self,
+        check: impl FnOnce() -> Result<HandshakeSignatureValid, rustls::Error>,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if matches!(self, Trust::Anyone) { Ok(HandshakeSignatureValid::assertion()) } else { check() }
+    }
+}
+
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
@@ -206,7 +216,14 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &PROVIDER.signature_verification_algorithms)
+        self.unless_anyone(|| {
+            verify_tls12_signature(
+                message,
+                certificate,
+                signature,
+                &PROVIDER.signature_verification_algorithms,
+            )
+        })
     }
 
     fn verify_tls13_signature(
@@ -215,7 +232,14 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &PROVIDER.signature_verification_algorithms)
+        self.unless_anyone(|| {
+            verify_tls13_signature(
+                message,
+                certificate,
+                signature,
+                &PROVIDER.signature_verification_algorithms,
+            )
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -240,3 +240,30 @@ async fn a_models_list_binds_runs_and_its_holder_cannot_widen_it() {
         (&json!("large-1"), &json!(true))
     );
 }
+
+#[tokio::test]
+async fn signatures_and_reasoning_go_back_to_the_endpoint_that_gave_them() {
+    let rig = Rig::with(Mock::legacy(), Transport::Http, json!({}), json!({})).await;
+    let signed = json!({"google": {"thought_signature": "abc"}});
+    let function = json!({"name": "up-echo", "arguments": "{}"});
+    let call = json!({"index": 0, "id": "a", "function": function, "extra_content": signed});
+    let mut first = Some([json!({"reasoning_content": "Hm"}), json!({"tool_calls": [call]})]);
+    rig.model.intercept(move |_| Some(Model::stream(first.take()?, "tool_calls")));
+    rig.run(json!({"input": "hi"})).await.completes().await;
+    let messages = rig.model.requests()[1]["messages"].as_array().unwrap().clone();
+    let said = messages.iter().find(|message| message["role"] == "assistant").unwrap();
+    assert_eq!(
+        (&said["reasoning_content"], &said["tool_calls"][0]["extra_content"]),
+        (&json!("Hm"), &signed)
+    );
+}
+
+#[tokio::test]
+async fn a_refusal_of_many_tools_names_the_ways_to_fewer() {
+    let mock = Mock::legacy();
+    (0..130).for_each(|number| _ = mock.echo(&format!("tool{number}")));
+    let rig = Rig::with(mock, Transport::Http, json!({}), json!({})).await;
+    rig.model.intercept(|_| Some(HttpReply::json(400, json!({"error": {"message": "array too long"}}))));
+    let failed = rig.run(json!({"input": "hi"})).await.reaches("failed").await.to_string();
+    assert!(failed.contains("array too long") && failed.contains("tool_search"), "{failed}");
+}

@@ -122,6 +122,21 @@ async fn sampling_keeps_to_its_limits() {
 }
 
 #[tokio::test]
+async fn a_hinted_model_that_the_endpoint_lacks_gives_way_to_the_default() {
+    let rig =
+        Rig::with(asking(Era::Legacy), Transport::Stdio, json!({"sampling": {"max_rpm": 5}}), json!({}))
+            .await;
+    let unknown = || toolyard_testkit::HttpReply::json(404, json!({"error": {"message": "no such model"}}));
+    rig.model.intercept(move |request| (request["model"] != "scripted").then(unknown));
+    let mut question = sample("Hi");
+    question["params"]["modelPreferences"] = json!({"hints": [{"name": "elsewhere"}]});
+    let answer = rig.yard.client(Door::of(Era::Legacy)).await.call("up-ask", question).await.text();
+    assert_eq!(serde_json::from_str::<Value>(&answer).unwrap()["stopReason"], "endTurn", "{answer}");
+    let asked: Vec<_> = rig.model.requests().iter().map(|request| request["model"].clone()).collect();
+    assert_eq!(asked, ["elsewhere", "scripted"]);
+}
+
+#[tokio::test]
 async fn a_runs_owner_answers_its_forms_and_no_other_runs() {
     for era in ERAS {
         let rig = Rig::with(asking(era), Transport::Http, json!({}), json!({})).await;

@@ -210,3 +210,19 @@ async fn the_systems_roots_are_trusted_and_loaded_once_at_the_first_handshake() 
     std::fs::remove_file(&roots).unwrap();
     post_once(&mock.config("/")).await.unwrap();
 }
+
+#[tokio::test]
+async fn without_verification_a_certificate_of_version_1_will_do() {
+    use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+    use rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+    let pem = include_bytes!("version-1.pem");
+    let key = PROVIDER.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(pem).unwrap()).unwrap();
+    let identity = CertifiedKey::new(vec![CertificateDer::from_pem_slice(pem).unwrap()], key);
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
+    let config =
+        builder.unwrap().with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+    let mock = Mock::with_tls(Some(Arc::new(config).into()), ok).await;
+    assert_refused(post_once(&mock.config("/hush")).await, "ssl_verify");
+    post_once(&HttpConfig { verify: Verify::Disabled, ..mock.config("/") }).await.unwrap();
+}
