@@ -57,10 +57,7 @@ async fn init_puts_gemini_clis_variables_and_trust_into_our_words() {
         launch().env("KEPT", "kept").file("home/.gemini/settings.json", json!({"mcpServers": {"up": entry}}));
     ok(&launch, &["init"]).await;
     let yard = launch.serve().await;
-    assert_eq!(
-        yard.client(Door::LEGACY).await.call("up-echo", json!({"text": "unasked"})).await.text(),
-        "unasked"
-    );
+    assert_eq!(yard.client(Door::LEGACY).await.call("up-echo", json!({})).await.text(), "{}");
     let env = mock.peers()[0].process().env.clone();
     assert_eq!([&env["BARE"], &env["BRACED"], &env["PRICE"]], ["a kept-b", "kept", "$5"]);
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod calls;
+mod chart;
 mod http;
 mod load;
 mod machine;
@@ -120,9 +121,9 @@ const SCENARIOS: &[Scenario] = &[
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Run only the scenarios whose names contain this
+    /// Run only the scenarios whose names contain this, or one of several
     #[arg(long, value_name = "TEXT", default_value = "")]
-    only: String,
+    only: Vec<String>,
     /// Measure this toolyard instead of building the release
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -138,6 +139,9 @@ pub(crate) struct Options {
     /// What that gateway puts before a tool's name
     #[arg(long, value_name = "TEXT", default_value = "bench-")]
     beside_prefix: String,
+    /// Draw the comparisons with nginx into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 /// Somebody else's gateway.
@@ -183,18 +187,20 @@ pub(crate) fn run(options: Options) -> Result<()> {
         bench.rounds
     );
 
-    let mut heading: &[&str] = &[];
-    for scenario in SCENARIOS.iter().filter(|scenario| scenario.name.contains(&options.only)) {
+    let (mut heading, mut compared): (&[&str], _) = (&[], Vec::new());
+    for scenario in SCENARIOS.iter().filter(|it| options.only.iter().any(|text| it.name.contains(text))) {
         if heading != scenario.columns {
             heading = scenario.columns;
             println!("\n| Work | {} |\n|{}", heading.join(" | "), " --- |".repeat(heading.len() + 1));
         }
-        for row in (scenario.measure)(&bench).context(scenario.name)? {
-            println!("| {} | {} |", scenario.name, row.join(" | "));
+        let rows = (scenario.measure)(&bench).context(scenario.name)?;
+        rows.iter().for_each(|row| println!("| {} | {} |", scenario.name, row.join(" | ")));
+        if heading == calls::COLUMNS {
+            compared.push((scenario.name, rows));
         }
     }
     ensure!(!heading.is_empty(), "no scenario has {:?} in its name", options.only);
-    Ok(())
+    options.chart.map_or(Ok(()), |file| std::fs::write(file, chart::draw(&compared))).context("the chart")
 }
 
 /// Runs each scenario for a moment and drops the figures, so that the tests notice a broken benchmark.
