@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value as Json};
 
 use crate::Diagnostic;
+use crate::source::project_of;
 use crate::syntax::{self, Format, Node, Value};
 
 /// The servers of a client's file by name, with their variables as they are written. Claude Code also keeps
@@ -27,7 +28,42 @@ pub fn entries_in(file: &Path, project: &Path) -> Result<Map<String, Json>, Diag
     if file.parent().is_some_and(|folder| folder.ends_with(".gemini")) {
         entries.values_mut().filter_map(Json::as_object_mut).for_each(reword_geminis);
     }
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+    // Cursor's file in the home folder is for every project.
+    let own = file
+        .parent()
+        .and_then(project_of)
+        .filter(|project| Some(*project) != std::env::home_dir().as_deref());
+    if let Some(project) = own.and_then(Path::to_str) {
+        entries.values_mut().for_each(|entry| anchor(entry, project));
+    }
     Ok(entries)
+}
+
+/// Spells out what an entry took from the place of its file.
+fn anchor(entry: &mut Json, project: &str) {
+    fill_in_project(entry, project);
+    if entry.get("command").is_some() && entry.get("cwd").is_none() {
+        entry["cwd"] = project.into();
+    }
+    for key in ["cwd", "command", "envFile"] {
+        let is_relative =
+            |path: &&str| !path.starts_with(['/', '~', '$']) && (key != "command" || path.contains('/'));
+        if let Some(path) = entry.get(key).and_then(Json::as_str).filter(is_relative) {
+            entry[key] = format!("{project}/{path}").into();
+        }
+    }
+}
+
+fn fill_in_project(value: &mut Json, project: &str) {
+    match value {
+        Json::String(text) => {
+            *text = text.replace("${workspaceFolder}", project).replace("${workspaceRoot}", project)
+        }
+        Json::Array(items) => items.iter_mut().for_each(|item| fill_in_project(item, project)),
+        Json::Object(members) => members.values_mut().for_each(|member| fill_in_project(member, project)),
+        _ => {}
+    }
 }
 
 /// Gemini CLI's `trust` is about its own confirmations, and it writes variables without braces too.

@@ -53,6 +53,11 @@ pub(crate) struct Source {
     pub(crate) user_home: Option<PathBuf>,
 }
 
+/// The project that an editor's settings folder belongs to.
+pub(crate) fn project_of(folder: &Path) -> Option<&Path> {
+    folder.parent().filter(|_| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
+}
+
 impl Source {
     pub(crate) fn open(path: &Path, user_home: Option<PathBuf>) -> Result<Source, Diagnostic> {
         let (root, format) = syntax::parse_file(path)?;
@@ -83,10 +88,8 @@ impl Source {
         Source { path: None, folder: PathBuf::new(), dialect: Dialect::Api, root, user_home: None }
     }
 
-    /// The project that an editor's settings folder belongs to.
     pub(crate) fn project(&self) -> Option<&Path> {
-        let in_editor_folder = self.folder.ends_with(".vscode") || self.folder.ends_with(".cursor");
-        self.folder.parent().filter(|_| in_editor_folder)
+        project_of(&self.folder)
     }
 
     /// The variables that editors and Hermes define themselves.

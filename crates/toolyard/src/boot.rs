@@ -149,7 +149,7 @@ pub(crate) async fn open_store(
 }
 
 const UNIMPORTED: &str = "this database holds LiteLLM's tables, whose keys and servers toolyard would not know; \
-    run `toolyard import litellm --database-url URL` first";
+    run `toolyard import litellm` first, with the same --config or --database-url";
 
 /// Making a store there would tie it to this start's secret, which need not be the importer's.
 async fn refuse_litellms_own(location: &Location) -> anyhow::Result<()> {

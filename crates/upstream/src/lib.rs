@@ -69,5 +69,5 @@ pub use options::{Observer, Options};
 pub use process::suspicious;
 pub use redact::Redactor;
 pub use request::{ClientId, Listener, Request};
-pub use session::Question;
+pub use session::{CLIENT_INFO, Question};
 pub use status::{Breaker, ServerInfo, State, Status};

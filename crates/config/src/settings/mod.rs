@@ -175,7 +175,9 @@ impl Settings {
 
     /// toolyard's own variables win over the files. Those of other programs only fill gaps.
     pub(crate) fn read_environment(&mut self, env: &Environment, litellm: bool) -> Result<(), Diagnostic> {
-        let fallback_database = if litellm { "DATABASE_URL" } else { "" };
+        // Many programs have a `DATABASE_URL`, so it counts only where something else shows LiteLLM.
+        let fallback_database =
+            if litellm || env.get("LITELLM_MASTER_KEY").is_some() { "DATABASE_URL" } else { "" };
         for (setting, ours, theirs) in [
             (&mut self.master_key, "TOOLYARD_MASTER_KEY", "LITELLM_MASTER_KEY"),
             (&mut self.secret_key, "TOOLYARD_SECRET_KEY", "LITELLM_SALT_KEY"),

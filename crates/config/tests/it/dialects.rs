@@ -105,6 +105,8 @@ fn litellm_variables_without_its_name_need_its_file() {
         (&None, &NamingStyle::Dash("-".into()))
     );
     assert_eq!(ours.server("s").config().timeout, seconds(300));
+    let beside_its_key = site.env("LITELLM_MASTER_KEY", "sk-1").load("ours.yaml");
+    assert_eq!(beside_its_key.settings.database_url, Some("postgres://db".into()));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use toolyard_upstream::ServerInfo;
+use toolyard_upstream::{CLIENT_INFO, ServerInfo};
 use toolyard_wire::{
     ClientCapabilities as Capabilities, Era, Json, LogLevel, Object, Revision, RpcError, code, meta,
 };
@@ -44,6 +44,9 @@ impl PerRequest {
         let declared = self.0.object(meta::CLIENT_CAPABILITIES).ok_or_else(|| {
             RpcError::invalid_params(format!("`_meta` must hold the object `{}`", meta::CLIENT_CAPABILITIES))
         })?;
+        if self.0.get(meta::CLIENT_INFO) == Some(&CLIENT_INFO) {
+            return Err(RpcError::invalid_request(SessionError::Itself.to_string()));
+        }
         let log_level = self.0.present(meta::LOG_LEVEL).map(read_log_level).transpose()?;
         let capabilities = Capabilities::read(&declared).without(Capabilities::ROOTS_LIST_CHANGED);
         Ok(Client {
@@ -83,6 +86,9 @@ pub(super) fn read_log_level(level: &Json) -> Result<LogLevel, RpcError> {
 
 /// Opens a session for a legacy client, and returns it with the result of `initialize`.
 pub async fn initialize(access: &mut Access, params: &Object) -> Result<(Arc<Session>, Json), SessionError> {
+    if params.get("clientInfo") == Some(&CLIENT_INFO) {
+        return Err(SessionError::Itself);
+    }
     let asked = params.str("protocolVersion").and_then(|version| Revision::parse(&version));
     let revision = asked.filter(|asked| asked.era() == Era::Legacy).unwrap_or(Revision::NEWEST_LEGACY);
     let info = params.present("clientInfo").filter(|info| info.as_bytes().len() <= LONGEST_CLIENT_INFO);

@@ -46,6 +46,9 @@ pub enum SessionError {
     TooMany { limit: usize, setting: &'static str },
     #[error("The session cannot be looked up while the database is away; try again shortly")]
     StoreDown,
+    /// It would list its own tools again and again.
+    #[error("This server is the gateway itself. Remove its entry from the gateway's servers")]
+    Itself,
 }
 
 /// The session's id, where it came from, its revision and its client's capabilities.

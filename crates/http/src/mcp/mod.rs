@@ -130,6 +130,9 @@ fn session_rejection(id: Option<RequestId>, error: SessionError) -> Rejection {
             Rejection::new(StatusCode::FORBIDDEN, body.into_bytes())
         }
         SessionError::Unknown => rpc_rejection(StatusCode::NOT_FOUND, id, RpcError::invalid_request(message)),
+        SessionError::Itself => {
+            rpc_rejection(StatusCode::BAD_REQUEST, id, RpcError::invalid_request(message))
+        }
         SessionError::TooMany { .. } => {
             rpc_rejection(StatusCode::TOO_MANY_REQUESTS, id, RpcError::new(code::LIMIT, message))
                 .with_header(header::RETRY_AFTER, 5.into())

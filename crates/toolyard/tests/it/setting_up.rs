@@ -122,3 +122,34 @@ async fn the_exit_code_tells_the_kinds_of_failure_apart_and_a_pipe_gets_no_colou
         assert_lacks(text, "\x1b");
     }
 }
+
+#[tokio::test]
+async fn a_gateway_refuses_to_be_its_own_server() {
+    let yard = launch().config(json!({"mcp_servers": {}})).serve().await;
+    let headers = json!({"Authorization": format!("Bearer {}", yard.master_key())});
+    let entry = |path, protocol| json!({"url": yard.url(path), "headers": headers, "protocol": protocol});
+    let servers =
+        json!({"a": entry("/mcp", "auto"), "b": entry("/mcp", "modern"), "c": entry("/sse", "legacy")});
+    yard.rewrite_config(json!({"mcp_servers": servers}));
+    yard.post("/v1/reload", json!({})).await.expect(200);
+    for name in ["a", "b", "c"] {
+        let is_refused =
+            async || yard.status_of(name).await["error"].to_string().contains("the gateway itself");
+        toolyard_testkit::eventually("the refusal", async || is_refused().await.then_some(())).await;
+    }
+}
+
+#[tokio::test]
+async fn init_keeps_a_projects_servers_in_their_project() {
+    let mock = Mock::legacy();
+    let env = json!({"ROOT": "${workspaceFolder}/src"});
+    let entry = json!({"command": mock.command(), "args": mock.echo("echo").args(), "env": env});
+    let launch = launch().file("project/.vscode/mcp.json", json!({"servers": {"up": entry}}));
+    let project = launch.path("project");
+    ok(&launch, &["init", "--from", project.join(".vscode/mcp.json").to_str().unwrap()]).await;
+    let yard = launch.serve().await;
+    assert_eq!(yard.client(Door::LEGACY).await.tool_names().await, ["up-echo"]);
+    let started = mock.peers()[0].process().clone();
+    assert_eq!(started.cwd, project);
+    assert_eq!(std::path::Path::new(&started.env["ROOT"]), project.join("src"));
+}

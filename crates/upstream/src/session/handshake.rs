@@ -12,8 +12,11 @@ use super::{Link, Session};
 use crate::supervisor::Fault;
 use crate::{Error, ErrorKind, Protocol, Request, ServerInfo};
 
-pub(super) static CLIENT_INFO: LazyLock<Json> = LazyLock::new(|| {
-    Object::new().with("name", "toolyard").with("version", env!("CARGO_PKG_VERSION")).into()
+/// How this process introduces itself to servers. The version's suffix lets a gateway know its own requests.
+#[doc(hidden)]
+pub static CLIENT_INFO: LazyLock<Json> = LazyLock::new(|| {
+    let version = format!("{}+{:012x}", env!("CARGO_PKG_VERSION"), fastrand::u64(..1 << 48));
+    Object::new().with("name", "toolyard").with("version", version).into()
 });
 
 pub(super) const SESSION_ID: HeaderName = HeaderName::from_static(routing::SESSION_ID);

@@ -32,6 +32,7 @@ pub(crate) use upkeep::Wishes;
 use crate::connection::Shared;
 use crate::supervisor::{Event, later};
 use crate::{Error, ErrorKind, Transport};
+pub use handshake::CLIENT_INFO;
 use handshake::Terms;
 
 /// How long a new session is held back for its streams and subscriptions. They go on opening afterwards.

@@ -102,7 +102,8 @@ async fn a_request_carries_what_its_era_needs_and_no_more() {
         assert_eq!(routing, [Some("tools/call"), Some("=?base64?Y2Fmw6k=?="), Some("north")]);
         let mut expected = json!({"own": 1, meta::VERSION: "2026-07-28", meta::LOG_LEVEL: "error"});
         expected[meta::CAPABILITIES] = json!({"sampling": {}});
-        expected[meta::CLIENT_INFO] = json!({"name": "toolyard", "version": env!("CARGO_PKG_VERSION")});
+        expected[meta::CLIENT_INFO] = toolyard_upstream::CLIENT_INFO.decode().unwrap();
+        assert_eq!(expected[meta::CLIENT_INFO]["name"], "toolyard");
         assert_eq!(sent.params()["_meta"], expected);
     }
 }
