@@ -1,10 +1,15 @@
 //! The path of a call, and everything that it stands on: tenants, catalogues, client sessions and limits.
 //!
+//! This crate is a part of the `toolyard` binary, and has no stable API.
+//!
 //! A front door asks the [`Gateway`] for an [`Access`], and with that either speaks [`mcp`], or calls [`list`] and
 //! [`call`] itself. Nothing here knows HTTP statuses or where configuration is stored.
 
+#![doc(hidden)]
+
 mod access;
 mod account;
+mod admission;
 mod approval;
 mod assertion;
 mod call;
@@ -26,6 +31,7 @@ pub mod replicas;
 
 pub use access::{Access, Client, Door, View};
 pub use account::{ACCOUNT, Account, AccountKind, Ask, Bindings, CALLBACK_PATH, CONNECT_PATH, Need, Owner};
+pub use admission::Turned;
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{
@@ -35,7 +41,7 @@ pub use call::{
 pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};
 pub use catalog::{Findings, ToolFinding};
-pub use gateway::{Foundation, Gateway, Turned};
+pub use gateway::{Foundation, Gateway};
 pub use pin::{PinRequest, Pins, Review, Sighting, ToolReview, ToolState, readable};
 pub use run::{Ending, Overseer, RUN_TOKEN_PREFIX, Run, RunTerms};
 pub use search::{is_search_tool, search_tools};
