@@ -64,6 +64,9 @@ pub use error::{Error, ErrorKind};
 pub use host::{Host, HostOptions, Osv, PrivatePaths, ProcessSlot, StderrLog};
 pub use listing::{ListKind, Listing};
 pub use net::{Client as HttpClient, NetError};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use openapi::fuzzing::fuzz_openapi;
 pub use openapi::{Api, ApiSource, OpenApi};
 pub use options::{Observer, Options};
 pub use process::suspicious;

@@ -4,6 +4,8 @@
 
 mod body;
 mod document;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod operation;
 mod path;
 mod request;
