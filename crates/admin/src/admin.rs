@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use toolyard_auth::Throttle;
 use toolyard_config::{Config, Diagnostic};
 use toolyard_gateway::{Changes, Gateway};
 use toolyard_policy::TenantId;
@@ -29,6 +30,8 @@ pub struct Admin {
     reload_queues: Mutex<HashMap<TenantId, Weak<Mutex<()>>>>,
     /// Why other processes' changes are not arriving.
     pub(crate) lag: ArcSwapOption<String>,
+    /// The OAuth clients registered lately, by tenant and account.
+    pub(crate) registrations: Throttle<(TenantId, String)>,
     mirror: Arc<Mutex<Mirror>>,
     /// What the mirror last brought the gateway up to.
     stored: Arc<ArcSwap<Stored>>,
@@ -47,6 +50,7 @@ impl Admin {
             sources,
             reloading: Mutex::default(),
             reload_queues: Mutex::default(),
+            registrations: Throttle::new(5, Duration::from_mins(10)),
             lag: ArcSwapOption::empty(),
             stored: Arc::new(ArcSwap::from_pointee(mirror.stored().clone())),
             mirror: Arc::new(Mutex::new(mirror)),

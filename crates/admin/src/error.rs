@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Outdated,
     /// The tenant may store no more.
     Quota,
-    /// The tenant has used up its calls for this minute.
+    /// The tenant has used up its calls for this minute, or a caller its tries.
     RateLimited,
     /// The database is away or busy.
     Unavailable,

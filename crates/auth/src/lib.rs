@@ -5,6 +5,7 @@ mod keyring;
 mod random;
 mod seal;
 mod signing;
+mod throttle;
 
 pub mod oauth;
 
@@ -13,3 +14,4 @@ pub use keyring::{Holder, Keyring};
 pub use random::{mint_key, random_id};
 pub use seal::Sealer;
 pub use signing::{SigningKey, webhook_signature};
+pub use throttle::Throttle;

@@ -17,7 +17,6 @@ mod routes;
 mod session;
 mod show;
 mod sign_in;
-mod throttle;
 mod visit;
 
 use std::sync::Arc;

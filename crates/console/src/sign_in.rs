@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use askama::Template;
 use http::{Method, StatusCode, header};
+use toolyard_auth::Throttle;
 use toolyard_policy::{KeyHash, Subject};
 
 use crate::provider::{self, Offer};
@@ -14,7 +15,6 @@ use crate::request::Request;
 use crate::routes::Routes;
 use crate::session::{Holder, Session};
 use crate::show::{Prose, link};
-use crate::throttle::Throttle;
 use crate::visit::Visit;
 use crate::{Console, layout};
 

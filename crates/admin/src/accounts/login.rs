@@ -3,7 +3,7 @@
 //! Both steps need the same caller. Whoever gets somebody else to open their authorization URL gains nothing:
 //! the code arrives in that other person's browser, which cannot finish.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -13,14 +13,14 @@ use toolyard_auth::oauth::{Client, Issuer, Pending, Provider, client_metadata, i
 use toolyard_auth::random_id;
 use toolyard_config::LOGIN_PORTS;
 use toolyard_gateway::{Access, Account, AccountKind, CALLBACK_PATH, Owner};
-use toolyard_policy::{KeyHash, ServerId};
+use toolyard_policy::{KeyHash, ServerId, TenantId};
 use toolyard_store::{Batch, Document};
 use url::Url;
 
 use super::{AccountView, require_sign_in};
 use crate::object::Object;
 use crate::plan::Plan;
-use crate::{Admin, Error, Result, View};
+use crate::{Admin, Error, ErrorKind, Result, View};
 
 /// Where the gateway describes itself to issuers that take a URL as a client's id.
 pub const CLIENT_DOCUMENT_PATH: &str = "/oauth/client.json";
@@ -95,7 +95,9 @@ impl Admin {
         let is_second_try = earlier.as_ref().is_some_and(|earlier| earlier.refused)
             || view.secret::<SignIn>(SIGN_IN, &id).await?.is_some();
         let known = view.secret::<Registration>(REGISTRATION, &registration).await?.map(|(known, _)| known);
-        let client = self.client(&provider, &issuer, &redirect_uri, known, is_second_try).await?;
+        let known = known.filter(|_| !is_second_try);
+        let account = (access.tenant().id().clone(), id.clone());
+        let client = self.client(&provider, &issuer, &redirect_uri, known, &account).await?;
 
         // Whoever has borrowed the tenant's account needs what that one was found to lack.
         let lent = view.state.account(config, &Owner::Tenant, AccountKind::OAuth);
@@ -201,17 +203,25 @@ impl Admin {
         issuer: &Issuer,
         redirect_uri: &str,
         known: Option<Registration>,
-        afresh: bool,
+        account: &(TenantId, String),
     ) -> Result<Client> {
         let own_document = self.client_document().and_then(|it| it["client_id"].as_str().map(str::to_owned));
         match (provider.known_client(issuer, own_document), known) {
             (Some(client), _) => Ok(client),
-            (None, Some(known))
-                if !afresh && known.issuer == issuer.name() && known.redirect_uri == redirect_uri =>
-            {
+            (None, Some(known)) if known.issuer == issuer.name() && known.redirect_uri == redirect_uri => {
                 Ok(known.client)
             }
-            (None, _) => provider.register(issuer, redirect_uri).await.map_err(failed),
+            (None, _) => {
+                // An issuer keeps each client, and may ban an address that registers too many.
+                self.registrations.take(account, Instant::now()).map_err(|wait| {
+                    let minutes = wait.as_secs() / 60 + 1;
+                    let why = format!(
+                        "Too many sign-ins were begun; finish the last, or try again in {minutes} min"
+                    );
+                    Error::new(ErrorKind::RateLimited, why)
+                })?;
+                provider.register(issuer, redirect_uri).await.map_err(failed)
+            }
         }
     }
 }

@@ -54,3 +54,17 @@ async fn a_client_stays_with_its_issuer_at_every_door() {
     assert_contains(call(&yard, BOB, "who").send().await.expect(502).body, "belongs to the issuer");
     assert!(second.ledger().token_requests.is_empty());
 }
+
+#[tokio::test]
+async fn unfinished_sign_ins_register_only_a_few_clients() {
+    let (mock, authority) = protected(Mock::legacy());
+    let yard = serve(config(per_user(&mock))).await;
+    for _ in 0..4 {
+        begin(&yard, ANN).await.expect(200);
+    }
+    let last = approved(&yard, &authority, ANN, "ann").await;
+    assert_contains(begin(&yard, ANN).await.expect(429).body, "Too many sign-ins");
+    assert_eq!(authority.ledger().registrations.len(), 5);
+    connect(&yard, &authority, BOB, "bob").await;
+    finish(&yard, ANN, &last).await.expect(200);
+}

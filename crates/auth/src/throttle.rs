@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 const MOST_KEYS: usize = 10_000;
 
-pub(crate) struct Throttle<K> {
+pub struct Throttle<K> {
     most: u32,
     within: Duration,
     /// When each key's time is over, and its events so far.
@@ -16,12 +16,12 @@ pub(crate) struct Throttle<K> {
 }
 
 impl<K: Hash + Eq + Clone> Throttle<K> {
-    pub(crate) fn new(most: u32, within: Duration) -> Throttle<K> {
+    pub fn new(most: u32, within: Duration) -> Throttle<K> {
         Throttle { most, within, counts: Mutex::default() }
     }
 
     /// Counts one event, or says how long it must wait.
-    pub(crate) fn take(&self, key: &K, now: Instant) -> Result<(), Duration> {
+    pub fn take(&self, key: &K, now: Instant) -> Result<(), Duration> {
         let mut counts = self.counts.lock();
         if counts.len() >= MOST_KEYS && !counts.contains_key(key) {
             // Those with the fewest events go, so that a flood of new keys frees none that is held back.
@@ -41,7 +41,7 @@ impl<K: Hash + Eq + Clone> Throttle<K> {
     }
 
     /// Takes back an event that turned out not to count.
-    pub(crate) fn give_back(&self, key: &K) {
+    pub fn give_back(&self, key: &K) {
         if let Some((_, events)) = self.counts.lock().get_mut(key) {
             *events = events.saturating_sub(1);
         }
