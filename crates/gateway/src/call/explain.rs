@@ -70,6 +70,11 @@ pub fn explain(access: &Arc<Access>, tool: &str, arguments: Option<&Json>, candi
         steps: Vec::new(),
     };
     let _ = told.walk(access, tool, arguments, candid);
+    if !candid && told.code == "server" {
+        // As in status, the cause is for admins: it may quote the server's settings and its output.
+        told.steps.pop();
+        told.fail("server", "server", "The server is not working", "Ask an admin, whose status says why");
+    }
     told
 }
 

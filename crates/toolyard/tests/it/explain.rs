@@ -156,3 +156,18 @@ async fn a_plain_key_asks_only_about_itself_and_finds_nothing_hidden() {
     assert_contains(&explain(&yard, "ann", "up-secret", &[]).await["reason"], "disallowed_tools");
     assert_eq!(explain(&yard, "nobody", "up-echo", &[]).await["code"], "key");
 }
+
+#[tokio::test]
+async fn only_an_admin_is_told_why_a_server_does_not_start() {
+    for (entry, cause) in [
+        (json!({"command": "/no/such/program"}), "/no/such/program"),
+        (json!({"command": "true", "env": {"TOKEN": "${UNSET_TOKEN}"}}), "UNSET_TOKEN"),
+    ] {
+        let yard = serve_one(entry).await;
+        await_state(&yard, "up", |status| status["error"].is_string()).await;
+        assert_contains(explain(&yard, "ann", "up-echo", &[]).await, cause);
+        let told = yard.http("GET", "/v1/explain?tool=up-echo").key(ANN).send().await.expect(200).json();
+        assert_eq!(told["code"], "server");
+        assert_lacks(told, cause);
+    }
+}
