@@ -43,6 +43,7 @@ impl Admin {
             state.fault().filter(|_| sees_all).map(str::to_owned).into_iter().collect();
         if sees_all {
             problems.extend_from_slice(state.problems());
+            problems.extend(access.tenant().idle_constraints().iter().map(ToString::to_string));
             if let Some(issuer) = state.issuer() {
                 problems.extend(issuer.fault());
                 let rival = self.gateway.rival_for(access.tenant().id(), issuer.settings());

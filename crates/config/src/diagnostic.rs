@@ -40,7 +40,7 @@ impl Diagnostic {
         }
     }
 
-    pub(crate) fn warning(message: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
+    pub fn warning(message: impl Into<String>, remedy: impl Into<String>) -> Diagnostic {
         Diagnostic { severity: Severity::Warning, ..Diagnostic::error(message, remedy) }
     }
 

@@ -50,6 +50,12 @@ impl Constraints {
         self.iter().map(|constraint| &constraint.server).filter(|word| *word != Constraint::ANY)
     }
 
+    /// Each tool that is named, once, after the word for its server.
+    pub(crate) fn tools(&self) -> impl Iterator<Item = [&str; 2]> {
+        let by_tool = self.iter().as_slice().chunk_by(|a, b| a.place()[..2] == b.place()[..2]);
+        by_tool.map(|all| &all[0]).filter(|it| !it.is_for_any_tool()).map(|it| [&*it.server, &*it.tool])
+    }
+
     /// With each server called what `rename` says, unless that would make one constraint replace another.
     pub fn with_servers(&self, rename: impl Fn(&str) -> Option<String>) -> Constraints {
         let mut all: Vec<Constraint> = self.iter().cloned().collect();
@@ -101,7 +107,7 @@ impl Constraints {
 }
 
 impl Constraint {
-    const ANY: &str = Grant::ALL_TOOLS;
+    pub(crate) const ANY: &str = Grant::ALL_TOOLS;
 
     pub fn argument(&self) -> &str {
         &self.argument

@@ -58,6 +58,8 @@ pub(crate) enum Link {
     Member,
     AccessGroup,
     Toolset,
+    /// Under the empty name, whoever has any.
+    Constraints,
 }
 
 /// From a name to the principals that refer to it. One flat set, since a set per name would cost more than the
@@ -101,11 +103,13 @@ impl LinkIndex {
 }
 
 fn entries(principal: &Arc<Principal>) -> impl Iterator<Item = Entry> {
+    let is_constrained = principal.grant.iter().any(|grant| !grant.mcp_tool_constraints.is_empty());
     let single = [
         (Link::Alias, principal.alias.as_deref().map(Arc::from)),
         (Link::Team, principal.team.clone()),
         (Link::User, principal.user.clone()),
         (Link::Organization, principal.organization.clone()),
+        (Link::Constraints, is_constrained.then(Arc::default)),
     ];
     let toolsets = principal.grant.iter().flat_map(|grant| &grant.mcp_toolsets);
     (single.into_iter().filter_map(|(link, name)| Some((link, name?))))

@@ -101,7 +101,7 @@ impl ServerRules {
     }
 
     /// Whether the key of a restriction could mean `tool`.
-    pub(crate) fn could_mean(&self, entry: &str, tool: &str) -> bool {
+    pub fn could_mean(&self, entry: &str, tool: &str) -> bool {
         self.readings(entry).any(|reading| self.names_of(tool).any(|name| name == reading))
     }
 

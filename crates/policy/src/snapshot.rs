@@ -201,6 +201,26 @@ impl Snapshot {
         self.links.get(Link::Member, user)
     }
 
+    /// Each constrained tool, as its holder and the words for server and tool, that every such server `lacks`.
+    pub fn idle_constraints(
+        &self,
+        lacks: impl Fn(&ServerRules, &str) -> bool,
+    ) -> impl Iterator<Item = (&Principal, [&str; 2])> {
+        let named = self.links.get(Link::Constraints, "").flat_map(|holder| {
+            let tools = holder.grant.iter().flat_map(|grant| grant.mcp_tool_constraints.tools());
+            tools.map(move |words| (&**holder, words))
+        });
+        let mut verdicts = std::collections::HashMap::new();
+        named.filter(move |&(_, [server, tool])| {
+            *verdicts.entry([server, tool]).or_insert_with(|| match server {
+                crate::Constraint::ANY => {
+                    !self.servers.is_empty() && self.servers().all(|rules| lacks(rules, tool))
+                }
+                _ => self.find_server(server).is_some_and(|rules| lacks(rules, tool)),
+            })
+        })
+    }
+
     pub fn with_toolset<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Arc<Principal>> + use<'a> {
         self.links.get(Link::Toolset, id)
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use toolyard_config::{Config, Diagnostic, Server};
-use toolyard_gateway::{Findings, Gateway};
+use toolyard_config::{Config, Diagnostic, Missing, Server};
+use toolyard_gateway::{Findings, Gateway, Trouble};
 use toolyard_policy::TenantId;
 
 use crate::boot::{ConfigOption, boot_in_memory};
@@ -52,7 +52,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
 impl Report {
     async fn of(mut config: Config, connect: bool) -> anyhow::Result<Report> {
-        let diagnostics = std::mem::take(&mut config.diagnostics);
+        let mut diagnostics = std::mem::take(&mut config.diagnostics);
         let each = config
             .tenants
             .iter()
@@ -66,6 +66,7 @@ impl Report {
             // Walled servers need a home.
             let folder = tempfile::tempdir()?;
             let gateway = boot_in_memory(&config, Some(folder.path().to_owned())).await?;
+            let tenants: Vec<_> = config.tenants.iter().map(|tenant| tenant.id.clone()).collect();
             gateway.apply(config, None, false);
             let trials =
                 join_all(servers.iter().map(|(tenant, server)| try_out(&gateway, tenant, server))).await;
@@ -74,6 +75,7 @@ impl Report {
                 .zip(trials)
                 .filter(|(_, trial)| !trial.is_null())
                 .for_each(|(view, trial)| view["connect"] = trial);
+            diagnostics.extend(tenants.iter().flat_map(|id| gateway.open_tenant(id).idle_constraints()));
             gateway.stop().await;
         }
         Ok(Report { servers: views, diagnostics })
@@ -98,6 +100,9 @@ impl Report {
                 let shown = match (key.as_str(), value) {
                     ("connect", trial) if trial["ok"] == true => {
                         format!("ok, {} tools, about {} tokens", trial["tools"], trial["tokens"])
+                    }
+                    ("connect", trial) if trial["ok"].is_null() => {
+                        format!("not tried: {}", cell(&trial["skipped"]))
                     }
                     ("connect", trial) => format!("FAILED: {}", trial["error"].as_str().unwrap_or_default()),
                     (_, Value::String(word)) => word.clone(),
@@ -145,6 +150,18 @@ async fn try_out(gateway: &Arc<Gateway>, tenant: &TenantId, server: &Server) -> 
             "portable": portable,
             "warnings": warnings,
         }),
+        Err(trouble) if let Some(need) = personal_need(&trouble) => json!({"ok": null, "skipped": need}),
         Err(trouble) => json!({"ok": false, "error": trouble.to_string()}),
+    }
+}
+
+/// What only a caller can bring. A check opens no database, so it knows of no account.
+fn personal_need(trouble: &Trouble) -> Option<&'static str> {
+    match trouble {
+        Trouble::Account(_) => Some("it needs an account, which only a running gateway holds"),
+        Trouble::Credential(missing) if missing.kind == Missing::SubjectToken => {
+            Some("it needs a caller's token")
+        }
+        _ => None,
     }
 }

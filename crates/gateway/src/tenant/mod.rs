@@ -1,5 +1,6 @@
 //! A tenant: the owner of servers, keys, sessions and counters. Nothing in one is reachable from another.
 
+mod constraints;
 mod draft;
 mod folder;
 mod state;

@@ -65,3 +65,19 @@ async fn login_asks_for_an_api_key_where_the_server_takes_one() {
     assert_connects(command).await;
     assert_eq!(who(&yard, ANN).await, "Bearer typed-hush");
 }
+
+#[tokio::test]
+async fn check_finds_no_fault_in_a_server_that_waits_for_a_callers_credential() {
+    let mock = Mock::legacy();
+    let url = mock.url();
+    let servers = json!({
+        "each": per_user(&mock),
+        "shared": {"url": url, "auth": "oauth"},
+        "pasted": {"url": url, "is_byok": true},
+        "passed": {"url": url, "auth_type": "oauth_delegate"},
+    });
+    let launch = crate::support::launch().config(json!({"mcp_servers": servers}));
+    let output = launch.run(&["check", "--connect"]).await;
+    assert_eq!(output.code, Some(0), "{output:?}");
+    assert_eq!(output.stdout.matches("connect: not tried: it needs").count(), 4, "{output:?}");
+}

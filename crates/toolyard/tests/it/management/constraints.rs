@@ -164,3 +164,25 @@ async fn nobody_sheds_their_own_and_none_is_accepted_that_would_not_hold() {
             .expect(status);
     }
 }
+
+#[tokio::test]
+async fn a_constraint_on_a_tool_that_no_server_has_is_reported() {
+    let mock = repository();
+    let mut config = one_server(mock.entry(Transport::Http));
+    let never = json!({"force": false, "repo": false});
+    config["keys"]["ann"]["object_permission"]["mcp_tool_constraints"] = json!({
+        "up": {"push": never, "up-status": never, "*": never, "psuh": never},
+        "*": {"push": never, "pull": never},
+    });
+    let yard = serve(config).await;
+    yard.client(Door::LEGACY).await.tool_names().await;
+    let problems = yard.get("/v1/status").await.json()["problems"].clone();
+    assert_eq!(problems.as_array().unwrap().len(), 2, "{problems}");
+    let checked = yard.run(&["check", "--connect"]).await;
+    assert_eq!(checked.code, Some(0), "{checked:?}");
+    for told in [problems.to_string(), checked.stdout] {
+        assert_contains(&told, "key `ann` name the tool `psuh` under `up`");
+        assert_contains(&told, "`pull` under `*`");
+    }
+    assert_eq!(yard.http("GET", "/v1/status").key(ANN).send().await.json()["problems"], json!([]));
+}
