@@ -83,6 +83,25 @@ async fn a_line_without_end_is_not_kept() {
 }
 
 #[tokio::test]
+async fn a_process_whose_line_never_ends_is_replaced() {
+    let mock = Mock::legacy();
+    mock.echo("echo").tool("babble", |call| async move {
+        call.write(format!(r#"{{"jsonrpc":"2.0","id":{},"result":""#, call["id"]));
+        while call.flushed().await {
+            call.write("x".repeat(1 << 20));
+        }
+        Reply::Silence
+    });
+    let mut config = one_server(mock.entry(Transport::Stdio));
+    config["limits"] = json!({"message_bytes": "1MiB"});
+    let yard = serve(config).await;
+    let client = yard.client(Door::LEGACY).await;
+    assert_contains(client.call("up-babble", json!({})).await.failure(), "limits.message_bytes");
+    yard.wait_for_log("a line without end").await;
+    assert_eq!(client.call("up-echo", json!({})).await.text(), "{}");
+}
+
+#[tokio::test]
 async fn calls_to_a_process_that_reads_nothing_time_out_and_others_go_on() {
     let (stuck, other) = (Mock::legacy(), Mock::legacy());
     let servers = json!({

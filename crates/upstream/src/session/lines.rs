@@ -3,6 +3,8 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 const READ_SIZE: usize = 16 << 10;
+/// A line that passes the limit by this much is taken never to end.
+const MOST_DISCARDED: usize = 256 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Line {
@@ -25,6 +27,7 @@ pub(super) struct Lines {
 struct Discarding {
     finder: ReplyFinder,
     reported: bool,
+    bytes: usize,
 }
 
 impl Lines {
@@ -50,7 +53,11 @@ impl Lines {
                 return end.map(|end| Line::Whole(self.take(end)));
             }
             let mut discarding = self.discarding.take().unwrap_or_default();
-            discarding.finder.feed(&self.take(length));
+            let piece = self.take(length);
+            discarding.bytes += length;
+            if !discarding.reported {
+                discarding.finder.feed(&piece);
+            }
             let id = discarding.finder.id();
             // Said as soon as the id is known, since the line may never end.
             let report = !discarding.reported && (id.is_some() || end.is_some());
@@ -60,6 +67,11 @@ impl Lines {
                 return report.then_some(Line::TooLong(id));
             }
         }
+    }
+
+    /// Whether there is no hope of a further line.
+    pub(super) fn is_endless(&self) -> bool {
+        self.discarding.as_ref().is_some_and(|line| line.bytes.saturating_sub(self.limit) > MOST_DISCARDED)
     }
 
     fn take(&mut self, length: usize) -> Bytes {

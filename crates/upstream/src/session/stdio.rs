@@ -60,8 +60,9 @@ pub(super) async fn run(attempt: &Attempt, config: &StdioConfig) {
             failure = session.serve(attempt.deadline()) => return failure,
             exit = child.exited() => Some(exit),
             () = write(&session, stdin, outbox) => None,
-            () = &mut reading => {
+            ended = &mut reading => {
                 output_open = false;
+                ended?;
                 None
             }
         };
@@ -79,7 +80,7 @@ pub(super) async fn run(attempt: &Attempt, config: &StdioConfig) {
     // A child that writes while it shuts down must not block on a full pipe.
     let drain = async {
         if output_open {
-            reading.await;
+            let _ = reading.await;
         }
         std::future::pending().await
     };
@@ -99,7 +100,7 @@ fn not_started(error: SpawnError) -> Error {
     }
 }
 
-async fn read(session: &Arc<Session>, mut stdout: ChildStdout) {
+async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Error> {
     let limit = session.shared.config.max_message_bytes;
     let (mut lines, mut joiner) = (Lines::new(limit), Joiner::new(limit));
     let receive = |line| match line {
@@ -118,7 +119,11 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) {
             tokio::task::coop::consume_budget().await;
         }
         if ended {
-            return joiner.finish(receive);
+            joiner.finish(receive);
+            return Ok(());
+        } else if lines.is_endless() {
+            let error = Error::new(ErrorKind::Lost, "the server's process wrote a line without end");
+            return Err(error.with_remedy("see the server's log for the cause"));
         }
     }
 }
