@@ -12,6 +12,8 @@ use crate::incoming::Incoming;
 
 /// A tree takes far more memory than its text, and nothing that is stored may be this large.
 const MOST_BYTES: usize = 4 << 20;
+/// In a tree, each takes a hundred times the bytes of `0,`.
+const MOST_VALUES: usize = 250_000;
 
 pub(super) struct Call {
     app: Arc<App>,
@@ -36,6 +38,10 @@ impl Call {
     pub(super) fn new(Incoming { app, access, param, uri, .. }: Incoming, body: &[u8]) -> Result<Call> {
         if body.len() > MOST_BYTES {
             return Err(Error::invalid("A management request may be at most 4 MiB; send less at a time"));
+        }
+        if body.iter().filter(|byte| b",[{".contains(byte)).count() > MOST_VALUES {
+            let why = format!("A management request may hold {MOST_VALUES} values; send fewer at a time");
+            return Err(Error::invalid(why));
         }
         let body = match serde_json::from_slice(if body.trim_ascii().is_empty() { b"null" } else { body }) {
             Ok(Value::Object(fields)) => Body(fields),

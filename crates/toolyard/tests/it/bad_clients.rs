@@ -191,3 +191,13 @@ async fn stalled_connections_leave_descriptors_for_the_calls_of_others() {
     let ask = || yard.http("GET", "/health/liveness").try_open();
     eventually("room again", async || (ask().await.ok()?.finish().await.status == 200).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_management_request_of_countless_values_is_refused_unread() {
+    let yard = serve(json!({})).await;
+    let body = format!(r#"{{"ignored":[{}0]}}"#, "0,".repeat(300_000));
+    assert_contains(
+        yard.http("POST", "/key/generate").json(body).send().await.expect(400).body,
+        "250000 values",
+    );
+}
