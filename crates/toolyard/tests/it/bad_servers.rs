@@ -137,6 +137,19 @@ async fn a_sloppy_reply_with_one_plain_meaning_is_tidied() {
 }
 
 #[tokio::test]
+async fn a_listing_without_end_is_cut_short() {
+    let mock = Mock::legacy();
+    mock.on("tools/list", |call| async move {
+        let name = format!("{}x", call.params()["cursor"].as_str().unwrap_or_default());
+        Reply::from(json!({"tools": [{"name": name, "inputSchema": {"type": "object"}}], "nextCursor": name}))
+    });
+    let yard =
+        serve(json!({"mcp_servers": {"up": mock.entry(Transport::Http)}, "limits": {"pages": 3}})).await;
+    assert_eq!(yard.client(Door::LEGACY).await.tool_names().await, ["up-x", "up-xx", "up-xxx"]);
+    yard.wait_for_log("more than 3 pages").await;
+}
+
+#[tokio::test]
 async fn one_bad_entry_spoils_no_listing() {
     let (mixed, hopeless) = (Mock::legacy(), Mock::legacy());
     let tools = json!([7, null, {"description": "nameless"}, {"name": 5}, {"name": "good", "inputSchema": {"type": "object"}}]);
