@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Body;
+use tokio::time::Instant;
 use toolyard_gateway::Access;
+use toolyard_policy::TenantId;
 
 use crate::App;
 use crate::reply::Rejection;
 
-/// How long a body may pause.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Bytes a second. A body may fall behind this pace by no more than `limits.client_wait`.
+const SLOWEST_PACE: u32 = 4 << 10;
 /// How much of an oversized body is read and dropped, so that its sender gets to read the refusal.
 const MOST_DISCARDED: usize = 64 << 20;
 
@@ -42,11 +45,20 @@ pub(crate) struct Stranger {
 
 pub(crate) trait Headed {
     fn headers(&self) -> &HeaderMap;
+
+    /// Only one that the sender has proved.
+    fn tenant(&self) -> Option<TenantId> {
+        None
+    }
 }
 
 impl Headed for Access {
     fn headers(&self) -> &HeaderMap {
         &self.headers
+    }
+
+    fn tenant(&self) -> Option<TenantId> {
+        Some(Access::tenant(self).id().clone())
     }
 }
 
@@ -80,51 +92,89 @@ impl<Sender: Headed> Incoming<Sender> {
 
     /// The whole body, within `limits.request_bytes`.
     pub(crate) async fn bytes(&mut self) -> Result<Bytes, Unread> {
+        self.bytes_for(Sender::tenant).await
+    }
+
+    /// A large body counts against the `limits.request_memory` of `tenant`.
+    pub(crate) async fn bytes_for(
+        &mut self,
+        tenant: impl FnOnce(&Sender) -> Option<TenantId>,
+    ) -> Result<Bytes, Unread> {
         if let Some(read) = self.passage.as_ref().and_then(|passage| passage.body.clone()) {
             return Ok(read);
         }
-        let read = self.read().await?;
+        let read = self.read(tenant).await?;
         self.passage.iter_mut().for_each(|passage| passage.body = Some(read.clone()));
         Ok(read)
     }
 
-    async fn read(&mut self) -> Result<Bytes, Unread> {
-        let limit = self.app.gateway().settings().limits.request_bytes;
-        let too_large = || Unread {
-            status: StatusCode::PAYLOAD_TOO_LARGE,
-            message: format!(
-                "The request is larger than the limit of {limit} bytes (`limits.request_bytes`)"
-            ),
+    async fn read(&mut self, tenant: impl FnOnce(&Sender) -> Option<TenantId>) -> Result<Bytes, Unread> {
+        let (limit, memory, wait) = {
+            let limits = &self.app.gateway().settings().limits;
+            (limits.request_bytes, limits.request_memory.max(limits.request_bytes), limits.client_wait)
         };
         let announced = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
         if announced > limit
             && (announced - limit > MOST_DISCARDED || self.header(http::header::EXPECT).is_some())
         {
-            return Err(too_large());
+            return Err(Unread::too_large(limit));
         }
-        let (mut chunks, mut size) = (Vec::new(), 0);
-        while let Some(chunk) = self.chunk().await? {
+        let mut patience = wait;
+        let Some(mut chunk) = self.chunk(&mut patience).await? else { return Ok(Bytes::new()) };
+        if chunk.len() <= limit && self.body.is_end_stream() {
+            return Ok(chunk);
+        }
+        let mut buffer = (announced <= limit).then(|| self.app.room.buffer(tenant(&self.access)));
+        let mut size = 0;
+        loop {
             size += chunk.len();
-            if size == chunk.len() && size <= limit && self.body.is_end_stream() {
-                return Ok(chunk);
-            } else if size <= limit {
-                chunks.extend_from_slice(&chunk);
-            } else if size - limit > MOST_DISCARDED {
+            buffer = buffer.filter(|_| size <= limit).and_then(|buffer| buffer.extended(&chunk, memory));
+            if size.saturating_sub(limit) > MOST_DISCARDED {
                 break;
             }
+            let earned = Duration::from_secs(chunk.len() as u64) / SLOWEST_PACE;
+            patience = patience.saturating_add(earned).min(wait);
+            drop(chunk);
+            let Some(next) = self.chunk(&mut patience).await? else { break };
+            chunk = next;
         }
-        if size > limit { Err(too_large()) } else { Ok(chunks.into()) }
+        match buffer {
+            Some(buffer) => Ok(buffer.into_bytes()),
+            None if size > limit => Err(Unread::too_large(limit)),
+            None => Err(Unread {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                message: format!(
+                    "Other large requests take up the {memory} bytes of `limits.request_memory`. Try again shortly"
+                ),
+            }),
+        }
     }
 
-    async fn chunk(&mut self) -> Result<Option<Bytes>, Unread> {
+    /// Takes the time that it waited off `patience`.
+    async fn chunk(&mut self, patience: &mut Duration) -> Result<Option<Bytes>, Unread> {
         let unread = |status, why: &dyn std::fmt::Display| Unread {
             status,
             message: format!("The body cannot be read: {why}"),
         };
-        let frame = tokio::time::timeout(BODY_TIMEOUT, self.body.frame()).await;
-        let frame = frame.map_err(|_| unread(StatusCode::REQUEST_TIMEOUT, &"it stopped coming"))?;
+        let frame = match self.body.frame().now_or_never() {
+            Some(frame) => frame,
+            None => {
+                let (began, why) = (Instant::now(), "it stopped, or comes too slowly (`limits.client_wait`)");
+                let frame = tokio::time::timeout(*patience, self.body.frame()).await;
+                *patience = patience.saturating_sub(began.elapsed());
+                frame.map_err(|_| unread(StatusCode::REQUEST_TIMEOUT, &why))?
+            }
+        };
         let frame = frame.transpose().map_err(|cause| unread(StatusCode::BAD_REQUEST, &cause))?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
+impl Unread {
+    fn too_large(limit: usize) -> Unread {
+        let message =
+            format!("The request is larger than the limit of {limit} bytes (`limits.request_bytes`)");
+        Unread { status: StatusCode::PAYLOAD_TOO_LARGE, message }
     }
 }
 

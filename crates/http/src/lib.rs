@@ -21,6 +21,7 @@ mod pages;
 mod reply;
 mod resource;
 mod rest;
+mod room;
 mod router;
 mod runs;
 
@@ -43,6 +44,7 @@ pub struct App {
     runs: Arc<Runs>,
     router: router::Router,
     monitor: Arc<monitor::Monitor>,
+    room: room::Room,
     on_loopback: bool,
     no_auth: bool,
 }
@@ -58,7 +60,8 @@ impl App {
         metrics_token: Option<&str>,
     ) -> Arc<App> {
         let monitor = Arc::new(monitor::Monitor::new(metrics_token));
-        Arc::new(App { admin, runs, router: router::Router::new(pages), monitor, on_loopback, no_auth })
+        let (router, room) = (router::Router::new(pages), room::Room::default());
+        Arc::new(App { admin, runs, router, monitor, room, on_loopback, no_auth })
     }
 
     fn gateway(&self) -> &Gateway {

@@ -22,6 +22,8 @@ use crate::App;
 
 /// For a request's head, and so also for an idle connection. Longer than common balancers keep theirs.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// Anybody can make the gateway hold this much for each connection.
+const LARGEST_HEAD: usize = 64 << 10;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 const TOO_MANY: &str =
@@ -89,6 +91,8 @@ fn close(listener: TcpListener) -> Vec<(std::net::TcpStream, SocketAddr)> {
 
 async fn converse(stream: TcpStream, peer: IpAddr, app: Arc<App>, stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    end_when_unread(&stream, app.gateway().settings().limits.client_wait);
     let is_stopping = &AtomicBool::new(stop.is_cancelled());
     let service = service_fn(|request| {
         crate::hop::receive(&app, request, peer).map(move |mut response| {
@@ -99,7 +103,7 @@ async fn converse(stream: TcpStream, peer: IpAddr, app: Arc<App>, stop: Cancella
         })
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(LARGEST_HEAD);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     let last_chance = async {
         stop.cancelled().await;
@@ -114,4 +118,11 @@ async fn converse(stream: TcpStream, peer: IpAddr, app: Arc<App>, stop: Cancella
         () = last_chance => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
+}
+
+/// Has the kernel break the connection once the client has taken nothing of a reply for `wait`, which frees the reply.
+#[cfg(target_os = "linux")]
+fn end_when_unread(stream: &TcpStream, wait: Duration) {
+    let millis = i32::try_from(wait.as_millis()).unwrap_or(i32::MAX);
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, millis.unsigned_abs());
 }

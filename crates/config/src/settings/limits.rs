@@ -12,6 +12,10 @@ use crate::read::{Field, Section, Unknown};
 pub struct Limits {
     /// One request from a client.
     pub request_bytes: usize,
+    /// All of one tenant's large requests that are in memory at once.
+    pub request_memory: usize,
+    /// How long a client may pause while it sends a body or reads a reply.
+    pub client_wait: Duration,
     /// One message from an upstream.
     pub message_bytes: usize,
     /// JSON nesting, in either direction.
@@ -42,6 +46,8 @@ impl Default for Limits {
     fn default() -> Limits {
         Limits {
             request_bytes: 16 << 20,
+            request_memory: 256 << 20,
+            client_wait: Duration::from_mins(1),
             message_bytes: 64 << 20,
             depth: DEFAULT_MAX_DEPTH,
             pages: 50,
@@ -62,6 +68,8 @@ impl Default for Limits {
 impl Limits {
     pub(super) fn read(&mut self, section: &mut Section<'_>) {
         section.set("request_bytes", &mut self.request_bytes, Field::size);
+        section.set("request_memory", &mut self.request_memory, Field::size);
+        section.set("client_wait", &mut self.client_wait, Field::period);
         section.set("message_bytes", &mut self.message_bytes, Field::size);
         section.set("depth", &mut self.depth, Field::positive);
         section.set("pages", &mut self.pages, Field::positive);

@@ -103,7 +103,7 @@ async fn serve(
         let access = Stranger { headers: head.headers, peer, tenant: None };
         let mut visit =
             Incoming { app: app.clone(), access, param: String::new(), uri: head.uri.clone(), body, passage };
-        if let Err(unread) = visit.bytes().await {
+        if let Err(unread) = visit.bytes_for(|_| Some(tenant.clone())).await {
             return Rejection::from(unread).into_response();
         }
         (head.headers, body, passage) = (visit.access.headers, visit.body, visit.passage);

@@ -64,6 +64,7 @@ mod setting_up;
 mod shared_limits;
 mod shutdown;
 mod sign_in;
+mod slow_clients;
 mod tenants;
 mod traces;
 mod transports;
