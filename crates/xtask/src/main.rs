@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod cluster;
+mod fixtures;
 mod full;
 mod gateway;
 mod nginx;
@@ -32,6 +33,8 @@ enum Task {
     Costs(bench::costs::Options),
     /// Photograph and time every page of the console, empty and with a million records
     Screens(screens::Options),
+    /// Store this version's data folder and PostgreSQL dump, which the tests of later versions open
+    Fixtures,
     /// The benchmark's stdio server
     #[command(hide = true)]
     BenchUpstream,
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         Task::Chaos(options) => bench::chaos::run(options),
         Task::Costs(options) => bench::costs::run(options),
         Task::Screens(options) => screens::run(options),
+        Task::Fixtures => fixtures::run(),
         Task::BenchUpstream => bench::serve_stdio(),
     };
     outcome

@@ -68,3 +68,4 @@ mod slow_clients;
 mod tenants;
 mod traces;
 mod transports;
+mod upgrades;
