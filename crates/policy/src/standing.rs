@@ -157,12 +157,6 @@ impl<'a> Standing<'a> {
         }
     }
 
-    /// The key's team's organization, else the key's own.
-    pub fn organization(&self) -> Option<&'a Principal> {
-        let [own, teams] = self.chain.organizations;
-        teams.or(own)
-    }
-
     /// Those whose limits apply: key, team, user, organizations and end user, as far as they exist.
     pub fn principals(&self) -> impl Iterator<Item = &'a Principal> + use<'a> {
         self.chain.principals()

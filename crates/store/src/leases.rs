@@ -1,11 +1,10 @@
-//! Which replicas live, what each of them holds, and whose turn it is. Only the database's clock is read.
+//! Which replicas live, and what each of them holds. Only the database's clock is read.
 
-use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::db::{Database, Dialect, Row, Sql, is_id, params};
-use crate::error::{Error, Result};
+use crate::db::{Database, Dialect, Row, Sql, params};
+use crate::error::Result;
 use crate::store::{Lane, Store};
 use crate::time;
 
@@ -13,20 +12,11 @@ use crate::time;
 pub(crate) const OWNERS: &str = "SELECT id FROM replicas WHERE leaving = 0";
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Lease {
     pub replica: String,
     pub url: String,
     pub is_leaving: bool,
     pub has_lapsed: bool,
-}
-
-/// The sole right to do some job. If it is not ended, it lapses.
-#[must_use]
-pub struct Turn {
-    store: Store,
-    name: String,
-    taker: i64,
 }
 
 /// An expression for the present, in microseconds.
@@ -120,40 +110,11 @@ impl Store {
         .await
     }
 
-    /// `None` while any other task, of any process, has the turn of this name. It lapses after `longest`.
-    pub async fn take_turn(&self, name: &str, longest: Duration) -> Result<Option<Turn>> {
-        if !is_id(name) {
-            return Err(Error::invalid("the name of a turn is empty, too long or holds a NUL"));
-        }
-        let (owned, taker) = (name.to_owned(), RandomState::new().hash_one(time::now()) as i64);
-        let take = move |sql: &mut dyn Sql| {
-            let now = now(sql);
-            sql.execute(&format!("DELETE FROM turns WHERE expires < {now}"), &[])?;
-            let insert = format!("INSERT INTO turns VALUES ($1, $2, {now} + $3) ON CONFLICT DO NOTHING");
-            Ok(sql.execute(&insert, params![&owned, taker, time::length(longest)])? == 1)
-        };
-        let is_taken = self.run(Lane::Write, move |store| store.database.write(take)).await?;
-        Ok(is_taken.then(|| Turn { store: self.clone(), name: name.to_owned(), taker }))
-    }
-
     /// On the lane of revocations, since a lease must not lapse behind a queue of edits.
     async fn lease<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.run(Lane::Read, move |store| store.database.write(work)).await
-    }
-}
-
-impl Turn {
-    pub async fn end(self) {
-        let Turn { store, name, taker } = self;
-        let delete = "DELETE FROM turns WHERE name = $1 AND taker = $2";
-        let ended = store.run(Lane::Write, move |store| {
-            store.database.write(|sql| sql.execute(delete, params![&name, taker]))
-        });
-        if let Err(cause) = ended.await {
-            tracing::debug!("a turn is left to lapse: {cause}");
-        }
     }
 }

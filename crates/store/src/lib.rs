@@ -51,7 +51,7 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use journal::fuzzing::fuzz_journal;
 pub use journal::{Full, Journal, JournalOptions, JournalStatus, OpenRecord};
-pub use leases::{Lease, Turn};
+pub use leases::Lease;
 pub use litellm::LiteLlmDatabase;
 pub use records::{Counts, Latencies, Ranked, Slot, Usage, Window};
 pub use records::{

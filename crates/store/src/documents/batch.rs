@@ -27,7 +27,6 @@ pub struct Batch {
 enum Step {
     Save(Document, Expect),
     Delete([String; 3], Expect),
-    Require([String; 3], Expect),
     RequireUnchanged { tenant: String, kinds: Vec<String>, since: Position },
     DeleteTenant(String),
 }
@@ -72,13 +71,6 @@ impl Batch {
     pub fn delete(self, tenant: &str, kind: &str, id: &str, version: Option<Position>) -> Batch {
         let expect = version.map_or(Expect::Present, Expect::Version);
         self.then(Step::Delete([tenant, kind, id].map(str::to_owned), expect))
-    }
-
-    /// Fails as `delete` would, but changes nothing: for a document that the batch was decided on, such as
-    /// a new key's team.
-    pub fn require(self, tenant: &str, kind: &str, id: &str, version: Option<Position>) -> Batch {
-        let expect = version.map_or(Expect::Present, Expect::Version);
-        self.then(Step::Require([tenant, kind, id].map(str::to_owned), expect))
     }
 
     /// Fails the batch with `Stale` if the tenant, or any of its documents of these kinds, has been written or
@@ -154,7 +146,6 @@ fn apply(sql: &mut dyn Sql, keys: &Keys, batch: &Batch) -> Result<Position> {
         match step {
             Step::Save(document, expect) => writer.save(document, *expect)?,
             Step::Delete(path, expect) => writer.delete(path.each_ref().map(String::as_str), *expect)?,
-            Step::Require(path, expect) => _ = writer.check(path.each_ref().map(String::as_str), *expect)?,
             Step::RequireUnchanged { tenant, kinds, since } => {
                 writer.check_unchanged(tenant, kinds, *since)?
             }

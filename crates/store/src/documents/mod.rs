@@ -24,7 +24,6 @@ use crate::time;
 
 /// One stored object. Its tenant, kind, id, names and claims are each 1 to 512 bytes, without NUL.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Document {
     pub tenant: String,
     pub kind: String,
@@ -114,25 +113,15 @@ impl Store {
     }
 
     pub async fn get(&self, tenant: &str, kind: &str, id: &str) -> Result<Option<Document>> {
-        self.get_where("id = $4", [tenant, kind, id]).await
-    }
-
-    /// The document that has this name, ignoring case.
-    pub async fn find(&self, tenant: &str, kind: &str, name: &str) -> Result<Option<Document>> {
-        let named = "id = (SELECT id FROM names WHERE tenant = $2 AND kind = $3 AND name = $4)";
-        self.get_where(named, [tenant, kind, &name.to_lowercase()]).await
-    }
-
-    async fn get_where(&self, condition: &str, words: [&str; 3]) -> Result<Option<Document>> {
-        if !words.into_iter().all(is_id) {
+        if ![tenant, kind, id].into_iter().all(is_id) {
             return Ok(None);
         }
         let query = format!(
-            "SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3 AND {condition}"
+            "SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3 AND id = $4"
         );
-        let [tenant, kind, word] = words.map(str::to_owned);
+        let [tenant, kind, id] = [tenant, kind, id].map(str::to_owned);
         self.run(Lane::Read, move |store| {
-            let params = params![time::now(), &tenant, &kind, &word];
+            let params = params![time::now(), &tenant, &kind, &id];
             store
                 .database
                 .read(|sql| sql.one(&query, params, |row| Document::read(row, &store.keys))?.transpose())

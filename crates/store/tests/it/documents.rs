@@ -32,15 +32,13 @@ async fn a_document_comes_back_as_it_was_written(site: Site) {
 
     let (loaded, at) = site.store().await.load_all().await.unwrap();
     let got = store.get("acme", "server", "s").await.unwrap().unwrap();
-    let found = store.find("acme", "server", "gIT").await.unwrap().unwrap();
     let listed = store.list("acme", "server").await.unwrap();
     assert_eq!(at, position);
-    for copy in [&loaded[0], &got, &found, &listed[0]] {
+    for copy in [&loaded[0], &got, &listed[0]] {
         assert_eq!(format!("{copy:?}"), format!("{document:?}"));
         assert_eq!(copy.secrets, document.secrets);
     }
     assert!(store.get("zenith", "server", "s").await.unwrap().is_none());
-    assert!(store.find("zenith", "server", "git").await.unwrap().is_none());
     assert!(store.list("zenith", "server").await.unwrap().is_empty());
 }
 
@@ -51,7 +49,7 @@ async fn a_failed_batch_leaves_nothing(site: Site) {
 
     let batch = Batch::new().create(server("acme", "b", "b")).record(&Record::new("acme", Kind::Management));
     assert_eq!(refusal(&store, batch.clone().create(server("acme", "a", "c"))).await, ErrorKind::Exists);
-    assert_eq!(refusal(&store, batch.require("acme", "team", "gone", None)).await, ErrorKind::NotFound);
+    assert_eq!(refusal(&store, batch.delete("acme", "team", "gone", None)).await, ErrorKind::NotFound);
     let (documents, at) = store.load_all().await.unwrap();
     assert_eq!((documents.len(), at), (1, position));
     let stored: Vec<_> = records(&store, "acme").await.iter().map(|each| (each.id, each.status)).collect();
