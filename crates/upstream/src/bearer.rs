@@ -43,6 +43,7 @@ impl Bearer {
     }
 
     /// Every `WWW-Authenticate` line of a response, as one.
+    #[doc(hidden)]
     pub fn challenge(headers: &HeaderMap) -> String {
         let lines = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|line| line.to_str().ok());
         lines.collect::<Vec<_>>().join(", ")

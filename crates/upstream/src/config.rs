@@ -35,6 +35,7 @@ pub struct ServerConfig {
     /// Values that went into this configuration and must be kept out of errors and logs.
     pub secrets: Vec<Secret>,
     /// Whose connection it is, where two people with equal settings must not share one.
+    #[doc(hidden)]
     pub account: Option<std::sync::Arc<str>>,
 }
 
@@ -81,11 +82,22 @@ impl Transport {
 
 /// Which era to speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Protocol {
     /// `initialize` first, and `server/discover` if that is refused.
     Auto,
     Legacy,
     Modern,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Protocol::Auto => "auto",
+            Protocol::Legacy => "legacy",
+            Protocol::Modern => "modern",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -128,6 +140,7 @@ pub struct Sandbox {
     /// `npx` and `uvx`.
     pub home: Option<PathBuf>,
     /// Where its owner keeps scripts. What the entry names there can be granted, although a folder above is hidden.
+    #[doc(hidden)]
     pub own_folder: Option<PathBuf>,
     /// Never reachable, even beneath a readable path; nor are its host's private paths. Only `home` and
     /// `own_folder` may lie beneath one of these.
@@ -170,6 +183,7 @@ pub struct HttpConfig {
     /// Where another host that a redirect names may be, besides the public internet.
     pub allow_networks: Vec<IpNet>,
     /// Set where `url` is the base of a REST API, and no MCP endpoint.
+    #[doc(hidden)]
     pub openapi: Option<crate::OpenApi>,
 }
 
@@ -194,6 +208,7 @@ impl HttpConfig {
 
 /// Which addresses a host name may resolve to. Checked each time a connection is opened.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Addresses {
     /// For a URL that the operator wrote.
     #[default]
@@ -203,6 +218,7 @@ pub enum Addresses {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum HttpStyle {
     /// Streamable HTTP, falling back to the old transport where the first POST is refused.
     Streamable,
@@ -211,6 +227,7 @@ pub enum HttpStyle {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Redirects {
     SameOrigin,
     /// Other origins too. No configured header or credential follows there.
@@ -219,6 +236,7 @@ pub enum Redirects {
 
 /// Which server certificates to trust.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Verify {
     SystemRoots,
     /// Only the roots in this PEM file.
@@ -228,11 +246,18 @@ pub enum Verify {
 
 /// PEM files for mutual TLS.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ClientCertificate {
     pub certificate: PathBuf,
     /// Absent when the certificate's file holds the key too.
     pub key: Option<PathBuf>,
     pub passphrase: Option<Secret>,
+}
+
+impl ClientCertificate {
+    pub fn new(certificate: impl Into<PathBuf>) -> ClientCertificate {
+        ClientCertificate { certificate: certificate.into(), key: None, passphrase: None }
+    }
 }
 
 /// When to try a failing server again, and when to leave it alone. Backoff waits vary by up to a fifth.

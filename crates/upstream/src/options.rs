@@ -16,6 +16,7 @@ pub struct Options {
     /// Declared in a legacy handshake.
     pub capabilities: ClientCapabilities,
     /// Overrides the configuration's.
+    #[doc(hidden)]
     pub protocol: Option<Protocol>,
     /// Only one client ever uses the connection, so whatever the server says is meant for that client.
     pub exclusive: bool,
@@ -23,8 +24,10 @@ pub struct Options {
     /// Where a `lazy` server's catalogue is kept between runs.
     pub schema_cache: Option<Arc<dyn SchemaCache>>,
     /// Stands in for `max_concurrent_requests`, to share the cap between connections.
+    #[doc(hidden)]
     pub slots: Option<Arc<Semaphore>>,
     /// Connections that this one replaces. It starts once they are gone.
+    #[doc(hidden)]
     pub predecessors: Vec<Departure>,
 }
 

@@ -21,6 +21,7 @@ impl ClientCapabilities {
     const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
     /// Reads the `capabilities` of an `initialize`, or those in a modern request's `_meta`.
+    #[doc(hidden)]
     pub fn read(declared: &Object) -> Self {
         let has = |object: &Object, key| object.present(key).is_some_and(|value| *value != Json::FALSE);
         let part = |key| has(declared, key).then(|| declared.object(key).unwrap_or_default());
@@ -45,6 +46,7 @@ impl ClientCapabilities {
     }
 
     /// What a client must have declared to be asked `method`, or `None` if that is no question for a client.
+    #[doc(hidden)]
     pub fn needed_for(method: &str, params: &Object) -> Option<Self> {
         Some(match method {
             "sampling/createMessage"
@@ -62,6 +64,7 @@ impl ClientCapabilities {
 
     /// Without those that came after `revision`, whose questions a client of it could not read.
     #[must_use]
+    #[doc(hidden)]
     pub fn within(self, revision: Revision) -> Self {
         let newest = Self::ELICITATION_URL.with(Self::SAMPLING_TOOLS);
         match revision {
@@ -87,6 +90,7 @@ impl ClientCapabilities {
         Self(self.0 & !other.0)
     }
 
+    #[doc(hidden)]
     pub fn to_json(self) -> Json {
         let parts = |names: &[(&'static str, Self)], value: Json| {
             let present = names.iter().filter(|(_, capability)| self.contains(*capability));

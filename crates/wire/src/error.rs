@@ -54,6 +54,7 @@ impl RpcError {
     }
 
     /// Reads whatever a peer put in `error`. Bare text, a quoted code and missing members all occur.
+    #[doc(hidden)]
     pub fn from_json(error: &Json) -> RpcError {
         let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
         let Some(object) = error.as_object() else { return RpcError::internal(text(error)) };
@@ -65,6 +66,7 @@ impl RpcError {
         }
     }
 
+    #[doc(hidden)]
     pub fn to_json(&self) -> Json {
         let mut object = Object::new().with("code", self.code).with("message", self.message.as_str());
         if let Some(data) = &self.data {

@@ -128,9 +128,7 @@ impl Provider {
         let request = Request::builder().header(ACCEPT, "application/json, text/event-stream");
         let headers = match self.http()?.style {
             HttpStyle::Sse => self.knock(request, "").await?,
-            HttpStyle::Streamable => {
-                self.knock(request.method("POST").header(CONTENT_TYPE, "application/json"), KNOCK).await?
-            }
+            _ => self.knock(request.method("POST").header(CONTENT_TYPE, "application/json"), KNOCK).await?,
         };
         Ok(Challenge::parse(&Bearer::challenge(&headers)))
     }

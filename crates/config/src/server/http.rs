@@ -178,7 +178,9 @@ fn read_certificate(entry: &mut Section<'_>) -> Option<ClientCertificate> {
     let key = key.as_ref().and_then(existing_file);
     let certificate = existing_file(&certificate)?;
     entry.field.reader.notes.keep_private(key.as_ref().unwrap_or(&certificate));
-    Some(ClientCertificate { certificate, key, passphrase: passphrase.map(Secret::from) })
+    let mut files = ClientCertificate::new(certificate);
+    (files.key, files.passphrase) = (key, passphrase.map(Secret::from));
+    Some(files)
 }
 
 fn existing_file(field: &Field<'_>) -> Option<std::path::PathBuf> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
-use toolyard_upstream::{HttpConfig, Protocol, Redirects, RetryPolicy, ServerConfig, Transport, Verify};
+use toolyard_upstream::{HttpConfig, Redirects, RetryPolicy, ServerConfig, Transport, Verify};
 
 use super::{Document, ISOLATIONS, SandboxSetting, Server};
 
@@ -91,12 +91,7 @@ impl Document {
             Transport::Http(http) => self.http(http),
             _ => {}
         }
-        let protocol = match config.protocol {
-            Protocol::Auto => "auto",
-            Protocol::Legacy => "legacy",
-            Protocol::Modern => "modern",
-        };
-        self.put("protocol", protocol);
+        self.put("protocol", config.protocol.name());
         self.put("timeout", seconds(config.timeout));
         self.put("connect_timeout", seconds(config.connect_timeout));
         self.put("keepalive_interval", config.keepalive_interval.map(seconds));
@@ -111,9 +106,9 @@ impl Document {
 
     fn http(&mut self, http: &HttpConfig) {
         match &http.verify {
-            Verify::SystemRoots => {}
             Verify::Bundle(file) => self.put("ssl_verify", path(file)),
             Verify::Disabled => self.put("ssl_verify", false),
+            _ => {}
         }
         if let Some(client) = &http.client_certificate {
             self.put("client_cert", path(&client.certificate));

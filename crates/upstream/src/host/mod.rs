@@ -29,6 +29,7 @@ pub struct Host(Arc<Shared>);
 #[non_exhaustive]
 pub struct HostOptions {
     /// Tells this owner's servers from others of the same name in the program's own log.
+    #[doc(hidden)]
     pub tenant: Option<String>,
     /// Where each server's log is written. Unset, only the tails are kept, in memory.
     pub log_dir: Option<PathBuf>,
@@ -36,6 +37,7 @@ pub struct HostOptions {
     pub max_processes: usize,
     /// Checks `npx`, `uvx` and `pipx` packages for known malware before they run.
     pub osv: Option<Osv>,
+    #[doc(hidden)]
     pub private_paths: PrivatePaths,
 }
 
@@ -85,11 +87,13 @@ impl Host {
     }
 
     /// Changes the cap. Children that are already running are left alone.
+    #[doc(hidden)]
     pub fn set_max_processes(&self, max: usize) {
         self.0.max_processes.store(max, Relaxed);
     }
 
     /// Stops writing log files, so that their folder can be removed.
+    #[doc(hidden)]
     pub async fn close_logs(&self) {
         let logs: Vec<_> = self.0.logs.lock().values().cloned().collect();
         for log in logs {
@@ -98,6 +102,7 @@ impl Host {
     }
 
     /// Takes a place under the cap, as each child does. Fails with the cap when it has been reached.
+    #[doc(hidden)]
     pub fn reserve_process(&self) -> Result<ProcessSlot, usize> {
         let max = self.0.max_processes.load(Relaxed);
         match self.0.processes.fetch_update(Relaxed, Relaxed, |count| (count < max).then_some(count + 1)) {

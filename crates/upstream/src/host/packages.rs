@@ -9,10 +9,10 @@ const MAX_PACKAGES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Package {
-    pub ecosystem: Ecosystem,
-    pub name: String,
+    pub(crate) ecosystem: Ecosystem,
+    pub(crate) name: String,
     /// Only an exact version; a range or tag counts as none.
-    pub version: Option<String>,
+    pub(crate) version: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

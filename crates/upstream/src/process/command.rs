@@ -36,10 +36,10 @@ type Environment = BTreeMap<OsString, OsString>;
 
 pub(super) struct Invocation {
     /// Absolute, with links left as they are: a virtual environment's `python` depends on that.
-    pub program: PathBuf,
-    pub args: Vec<OsString>,
-    pub env: Environment,
-    pub cwd: Option<PathBuf>,
+    pub(crate) program: PathBuf,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) env: Environment,
+    pub(crate) cwd: Option<PathBuf>,
 }
 
 impl Invocation {

@@ -35,16 +35,16 @@ use crate::redact::Redactor;
 
 #[derive(Debug)]
 pub(crate) struct Spawned {
-    pub stdin: ChildStdin,
-    pub stdout: ChildStdout,
-    pub child: Child,
+    pub(crate) stdin: ChildStdin,
+    pub(crate) stdout: ChildStdout,
+    pub(crate) child: Child,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct SpawnError {
-    pub message: String,
-    pub kind: SpawnErrorKind,
+    pub(crate) message: String,
+    pub(crate) kind: SpawnErrorKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
