@@ -12,7 +12,7 @@ use crate::notes::Fields;
 use crate::object::{Address, Object};
 
 /// Holds the records of deleted tenants, which go with no tenant's own. No tenant can have this name.
-pub const OPERATOR_LEDGER: &str = "_operator";
+pub(crate) const OPERATOR_LEDGER: &str = "_operator";
 
 /// In one record. Deleting a team can delete any number of keys.
 const MOST_DESCRIBED: usize = 100;

@@ -14,7 +14,6 @@ use crate::{Admin, Error, Result, View};
 
 /// Who is to have an access group. `None` leaves that kind as it is.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Assignment {
     pub teams: Option<Vec<PrincipalId>>,
     pub keys: Option<Vec<PrincipalId>>,

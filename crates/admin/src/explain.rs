@@ -12,12 +12,11 @@ use crate::{Admin, Error, Result};
 const LONGEST_NAME: usize = 1024;
 
 /// The call to explain.
-#[non_exhaustive]
 pub struct Inquiry {
     /// A key's alias, its hash or itself. `None` stands for the asker's own.
-    pub key: Option<String>,
+    pub(crate) key: Option<String>,
     /// As `/mcp` names it.
-    pub tool: String,
+    pub(crate) tool: String,
     pub arguments: Option<Json>,
     pub end_user: Option<String>,
     /// Where the call comes from, if not from where the asker is.

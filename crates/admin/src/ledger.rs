@@ -4,7 +4,8 @@ use toolyard_gateway::Access;
 use toolyard_policy::{Denial, Principal, Standing, Subject};
 use toolyard_store::{DailySpend, Filter, Page, Paging, Store, Usage, Window};
 
-use crate::{Admin, Error, ErrorKind, OPERATOR_LEDGER, Result};
+use crate::audit::OPERATOR_LEDGER;
+use crate::{Admin, Error, ErrorKind, Result};
 
 /// The records that one caller may read and has asked for.
 pub struct Ledger<'a> {

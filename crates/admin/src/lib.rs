@@ -39,22 +39,24 @@ pub mod litellm;
 
 pub use accounts::{AccountView, Authorization, CLIENT_DOCUMENT_PATH, Login, VariableView};
 pub use admin::Admin;
-pub use audit::OPERATOR_LEDGER;
 pub use bundles::Assignment;
 pub use error::{Error, ErrorKind, Result};
 pub use explain::Inquiry;
 pub use ledger::{Ledger, Own};
 pub use metrics::Metrics;
 pub use notes::{Fields, annotate, new_id, notes};
-pub use object::Object;
 pub use principals::{
     Edit, Issued, Joining, Secrecy, budget_period, period_as_duration, server_rates_as_sent,
 };
 pub use reload::{Reloaded, Sources};
-pub use servers::{ServerView, Sight, StoredServer};
+pub use servers::{ServerView, Sight};
 pub use sessions::SessionView;
 pub use snippets::{ClientApp, Snippet};
 pub use status::{LimitsStatus, Status};
-pub use tenants::{StoredTenant, TenantEdit, TenantView};
+pub use tenants::{TenantEdit, TenantView};
 pub use toolyard_auth::oauth::Tokens;
 pub use view::View;
+
+use object::Object;
+use servers::StoredServer;
+use tenants::StoredTenant;

@@ -69,8 +69,7 @@ impl Address {
 
 /// Anything that the management API stores.
 #[derive(Clone)]
-#[non_exhaustive]
-pub enum Object {
+pub(crate) enum Object {
     Tenant(Arc<StoredTenant>),
     Server(Arc<StoredServer>),
     Principal(Arc<Principal>),
@@ -83,7 +82,7 @@ pub enum Object {
 
 impl Object {
     /// As the store holds it. A gateway on that store takes up such a document whoever writes it.
-    pub fn document(&self, tenant: &TenantId) -> Result<Document> {
+    pub(crate) fn document(&self, tenant: &TenantId) -> Result<Document> {
         let Address { kind, id } = self.address();
         let mut document = Document::new(tenant.as_str(), kind, &id, &self.body())?;
         match self {

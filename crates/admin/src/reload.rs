@@ -14,7 +14,6 @@ use crate::{Admin, Error, ErrorKind};
 
 /// Where the configuration comes from.
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct Sources {
     pub files: Vec<PathBuf>,
     /// A file that holds a key for calling the default tenant's tools. Removing it withdraws that key.
@@ -24,13 +23,12 @@ pub struct Sources {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Reloaded {
     /// What happened in the caller's own tenant.
     #[serde(flatten)]
-    pub own: Changes,
+    pub(crate) own: Changes,
     /// What happened in the others.
-    pub tenants: BTreeMap<String, Changes>,
+    pub(crate) tenants: BTreeMap<String, Changes>,
     pub diagnostics: Vec<Diagnostic>,
     /// Settings that have changed, and only hold from the next start.
     pub needs_restart: Vec<&'static str>,
@@ -59,8 +57,8 @@ impl Sources {
         else {
             return;
         };
-        let mut grant = Grant::default();
-        grant.mcp_servers = [Grant::ALL_SERVERS.to_owned()].into_iter().collect();
+        let grant =
+            Grant { mcp_servers: [Grant::ALL_SERVERS.to_owned()].into_iter().collect(), ..Grant::default() };
         let mut key = Principal::new(PrincipalId::Key(KeyHash::of(secret.trim())));
         (key.alias, key.grant, key.from_file) = (Some("client.key".into()), Some(grant), true);
         key.allowed_routes = ["mcp_inference_routes".to_owned()].into_iter().collect();

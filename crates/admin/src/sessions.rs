@@ -8,7 +8,6 @@ use toolyard_policy::{Principal, PrincipalId};
 
 use crate::{Result, View};
 
-#[non_exhaustive]
 pub struct SessionView {
     /// In hex, as in audit records. Unlike the session's token, it opens nothing.
     pub id: String,

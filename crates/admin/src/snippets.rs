@@ -13,12 +13,11 @@ pub enum ClientApp {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Snippet {
     /// A sentence that says where it goes.
     pub place: &'static str,
     /// `sh`, `json`, `toml` or `yaml`.
-    pub language: &'static str,
+    pub(crate) language: &'static str,
     pub text: String,
 }
 

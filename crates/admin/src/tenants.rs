@@ -19,23 +19,21 @@ use crate::{Admin, Error, Issued, Result, View};
 const BACKLOG_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct StoredTenant {
-    pub name: TenantId,
+pub(crate) struct StoredTenant {
+    pub(crate) name: TenantId,
     #[serde(default)]
-    pub suspended: bool,
+    pub(crate) suspended: bool,
     /// Those that differ from the operator's defaults.
     #[serde(default, deserialize_with = "known_quotas")]
-    pub quotas: Fields,
+    pub(crate) quotas: Fields,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) jwt: Option<StoredJwt>,
     #[serde(default, rename = "details")]
-    pub notes: Fields,
+    pub(crate) notes: Fields,
 }
 
 /// What the master key may set on a tenant. `None` leaves a setting as it is.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct TenantEdit {
     pub suspended: Option<bool>,
     /// By name. A null returns a quota to the default.
@@ -45,7 +43,6 @@ pub struct TenantEdit {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct TenantView {
     pub name: TenantId,
     /// `active`, `suspended`, or `dormant`: it has left the config files, and its stored data remains.
@@ -54,7 +51,7 @@ pub struct TenantView {
     pub quotas: Quotas,
     /// As it was sent to the API, with the secret masked.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub jwt: Option<Value>,
+    pub(crate) jwt: Option<Value>,
     pub servers: usize,
     pub stored_objects: usize,
     pub processes: usize,
@@ -66,7 +63,7 @@ pub struct TenantView {
 }
 
 impl StoredTenant {
-    pub fn new(name: TenantId) -> StoredTenant {
+    pub(crate) fn new(name: TenantId) -> StoredTenant {
         StoredTenant { name, suspended: false, quotas: Fields::new(), jwt: None, notes: Fields::new() }
     }
 

@@ -13,7 +13,6 @@ const LONGEST_WAIT: Duration = Duration::from_hours(7 * 24);
 const SHORTEST_SECRET: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Approvals {
     /// After this long without an answer, the answer is no.
     pub timeout: Duration,
@@ -26,7 +25,6 @@ pub struct Approvals {
 
 /// Only a file can name one, so its URL is always the operator's.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Webhook {
     pub endpoint: HttpConfig,
     pub secret: Secret,

@@ -17,7 +17,6 @@ const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 const LONGEST_PERIOD: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Jwt {
     /// Compared with `iss` to the letter.
     pub issuer: String,
@@ -42,7 +41,6 @@ pub struct Jwt {
 
 /// The console, as a client of the provider.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ConsoleClient {
     pub client_id: String,
     pub client_secret: Option<Secret>,

@@ -13,7 +13,6 @@ use crate::variables::{Variables, read_env_file};
 use crate::{Diagnostic, Environment, Settings, Tenant, home, jwt, keys, profiles};
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Config {
     pub settings: Settings,
     /// `default` is always there, and first.

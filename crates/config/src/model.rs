@@ -19,7 +19,6 @@ const PROVIDERS: &[(&str, &str, &str)] = &[
 const COMPATIBLE: &[&str] = &["hosted_vllm", "litellm_proxy", "lm_studio", "llamafile", "openai_like"];
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Model {
     /// As the endpoint knows it.
     pub name: String,

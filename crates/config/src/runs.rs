@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::read::{Field, Section, Unknown};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct RunSettings {
     /// The system text of every run.
     pub instructions: Option<String>,
@@ -21,7 +20,6 @@ pub struct RunSettings {
 
 /// Limits on `delegate_task`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Delegation {
     pub max_concurrent_children: usize,
     /// Zero switches the tool off.

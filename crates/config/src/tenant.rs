@@ -16,7 +16,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Tenant {
     pub id: TenantId,
     /// In the order of the files, those that cannot run included.
@@ -37,7 +36,6 @@ pub struct Tenant {
 
 /// An entry for `agent_search`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
 pub struct Agent {
     pub name: String,
     pub description: Option<String>,
@@ -47,7 +45,6 @@ pub struct Agent {
 
 /// For `mcp_tool_search`.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ToolSearch {
     /// The most results, whatever a caller asks for.
     pub top_k: usize,

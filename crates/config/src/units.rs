@@ -9,7 +9,6 @@ const LONGEST_SECONDS: f64 = 100.0 * 366.0 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a duration; write seconds, or a number with ms, s, m, h, d, w or mo, up to 100 years")]
-#[non_exhaustive]
 pub struct InvalidDuration;
 
 /// Reads `30` (seconds), `200ms`, `1.5s`, `30m`, `30h`, `30d`, `2w`, `1mo` (30 days) or a sum like `1h30m`.

@@ -7,7 +7,6 @@ use crate::{Access, Door, Gateway, RUN_TOKEN_PREFIX};
 
 /// Why a request is not let into a tenant. Whether its key is blocked or expired is for [`Access::standing`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Turned {
     #[error("The key is not known here. Check the key and the path, or ask an admin for a new key")]
     UnknownKey,

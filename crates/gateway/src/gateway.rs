@@ -35,10 +35,9 @@ pub struct Gateway {
 }
 
 /// What a gateway is built on.
-#[non_exhaustive]
 pub struct Foundation {
-    pub settings: Settings,
-    pub store: Store,
+    pub(crate) settings: Settings,
+    pub(crate) store: Store,
     pub master_key: Option<KeyHash>,
     /// Without one, calls are not recorded.
     pub journal: Option<Journal>,

@@ -30,7 +30,7 @@ pub mod mcp;
 pub mod replicas;
 
 pub use access::{Access, Client, Door, View};
-pub use account::{ACCOUNT, Account, AccountKind, Ask, Bindings, CALLBACK_PATH, CONNECT_PATH, Need, Owner};
+pub use account::{ACCOUNT, Account, AccountKind, Ask, Bindings, CALLBACK_PATH, Need, Owner};
 pub use admission::Turned;
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;

@@ -37,10 +37,9 @@ pub struct Run {
 }
 
 /// What a run is opened with.
-#[non_exhaustive]
 pub struct RunTerms {
-    pub id: Arc<str>,
-    pub overseer: Arc<dyn Overseer>,
+    pub(crate) id: Arc<str>,
+    pub(crate) overseer: Arc<dyn Overseer>,
     pub token: Option<KeyHash>,
     /// Its `mcp_meta`. A child has its parent's instead.
     pub meta: Object,
@@ -62,7 +61,6 @@ pub trait Overseer: Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Ending {
     Finished,
     Stopped,
@@ -103,11 +101,11 @@ impl Run {
         std::iter::successors(Some(self), |run| run.parent.as_deref())
     }
 
-    pub fn root(&self) -> &Run {
+    pub(crate) fn root(&self) -> &Run {
         self.lineage().last().unwrap_or(self)
     }
 
-    pub fn overseer(&self) -> &Arc<dyn Overseer> {
+    pub(crate) fn overseer(&self) -> &Arc<dyn Overseer> {
         &self.overseer
     }
 
@@ -144,7 +142,7 @@ impl Run {
     }
 
     /// The same for every string in `value`; `None` if nothing had to go.
-    pub fn scrub(&self, value: &Json) -> Option<Json> {
+    pub(crate) fn scrub(&self, value: &Json) -> Option<Json> {
         scrub(self.meta.redactor(), value)
     }
 

@@ -6,7 +6,6 @@ use toolyard_wire::{Json, Kind};
 const MOST_TOOL_CALLS: usize = 256;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Answer {
     pub text: String,
     /// What a reasoning model shows of its thinking.
@@ -20,7 +19,6 @@ pub struct Answer {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ToolCall {
     /// Unique within the answer.
     pub id: String,

@@ -45,7 +45,6 @@ pub struct Client {
 
 /// Messages and tools are in the form of the chat API.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Chat {
     pub messages: Vec<Json>,
     pub tools: Vec<Json>,

@@ -8,7 +8,6 @@ use crate::{KeyHash, Person, Run, Scope, TenantId};
 /// An authenticated request. It holds no rights: those are looked up for each call, so that a change holds at
 /// once, in open sessions too.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Caller {
     pub tenant: TenantId,
     pub subject: Subject,
@@ -31,7 +30,6 @@ impl Caller {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Subject {
     Master,
     /// No key, under `--no-auth` or `toolyard stdio`: every tool, and no management.

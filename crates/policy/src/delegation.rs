@@ -9,7 +9,6 @@ use crate::{Grant, KeyType, Limits, Principal, PrincipalId, Role, ServerRules, S
 
 /// What a principal that is being saved would have too much of.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Excess {
     #[error(
         "Granting server `{0}` is not allowed: it is outside the team's servers; add it to the team first"

@@ -6,7 +6,6 @@ use crate::{PrincipalId, Role};
 ///
 /// It leaves out the server and the tool, which the asker knows, so that filtering a listing allocates nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Denial {
     #[error("The key is not known")]
     UnknownKey,

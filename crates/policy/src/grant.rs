@@ -12,7 +12,6 @@ use crate::{Constraints, Details, Names};
 /// LiteLLM's `object_permission`. A server is named by its id, name or alias.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Grant {
     pub mcp_servers: Names,
     /// Labels: every server that bears one.
@@ -41,7 +40,7 @@ impl Grant {
     /// In a key's `mcp_servers`: whatever its team has.
     pub const TEAM_SERVERS: &str = "all-team-mcpservers";
     /// In a list of tools: every tool.
-    pub const ALL_TOOLS: &str = "*";
+    pub(crate) const ALL_TOOLS: &str = "*";
 
     /// Goes by what is written and not by what it resolves to, so that a deletion never lifts a cap.
     pub fn names_servers(&self) -> bool {
@@ -55,7 +54,6 @@ impl Grant {
 /// A named selection of tools from any number of servers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Toolset {
     pub id: Arc<str>,
     pub name: String,
@@ -78,7 +76,6 @@ impl Toolset {
 /// A record of servers and tools, attached to keys and teams by [`Principal::access_groups`](crate::Principal).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct AccessGroup {
     pub id: Arc<str>,
     pub name: String,

@@ -14,7 +14,6 @@ use crate::{Details, Grant, KeyHash, KeyType, Names, ServerRules};
 
 /// Anything that can hold a grant and limits. Fields that do not apply to its kind are ignored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Principal {
     pub id: PrincipalId,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -171,7 +170,6 @@ impl fmt::Display for PrincipalId {
 /// What a caller may manage, within its tenant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Role {
     ProxyAdmin,
     ProxyAdminViewer,
@@ -212,7 +210,6 @@ impl Role {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum MemberRole {
     Admin,
     #[default]
@@ -229,7 +226,6 @@ pub struct PreviousKey {
 /// How much a principal may use. The gateway does the counting.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Limits {
     /// Calls a minute.
     #[serde(skip_serializing_if = "is_default")]

@@ -7,7 +7,6 @@ use crate::{Denial, Principal, glob};
 /// LiteLLM's shorthand for one route group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum KeyType {
     #[default]
     Default,

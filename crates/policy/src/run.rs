@@ -42,7 +42,7 @@ impl Run {
     }
 
     /// This run, its parent, and so on.
-    pub fn lineage(&self) -> impl Iterator<Item = &Run> {
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = &Run> {
         std::iter::successors(Some(self), |run| run.parent.as_deref())
     }
 

@@ -7,7 +7,6 @@ use crate::server::Target;
 use crate::{ServerId, ServerRules, Snapshot, Toolset};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Scope {
     #[default]
     All,

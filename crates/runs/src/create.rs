@@ -22,7 +22,6 @@ const DEFAULT_LIFETIME: Duration = Duration::from_hours(1);
 const MOST_ANCESTORS: usize = 16;
 
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Submission {
     pub body: Object,
     pub idempotency_key: Option<String>,
@@ -30,7 +29,6 @@ pub struct Submission {
     pub session_key: Option<String>,
 }
 
-#[non_exhaustive]
 pub struct Created {
     pub reply: Object,
     pub is_external: bool,

@@ -2,7 +2,6 @@
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-#[non_exhaustive]
 pub struct Error {
     pub kind: ErrorKind,
     /// Hermes's name for the case, where there is one.

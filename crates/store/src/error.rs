@@ -14,7 +14,6 @@ pub struct Error {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ErrorKind {
     /// The database cannot be reached, is busy or has no room: worth a 503 and another try. A write that
     /// lost its connection while committing may have taken effect.

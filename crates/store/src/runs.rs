@@ -11,7 +11,6 @@ use crate::store::{Lane, Store};
 use crate::time;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct StoredRun {
     pub tenant: String,
     pub id: String,
@@ -30,7 +29,6 @@ pub struct StoredRun {
 
 /// What has become of a stored run.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct RunUpdate {
     pub tenant: String,
     pub id: String,

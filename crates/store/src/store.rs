@@ -16,7 +16,6 @@ const CONNECTIONS_PER_LANE: usize = 4;
 const QUEUE_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Location {
     /// The database file. It and its folder are created if need be.
     Sqlite(PathBuf),

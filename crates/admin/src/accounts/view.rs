@@ -10,7 +10,6 @@ use crate::{Error, Result, View};
 
 /// What one owner has for one server, and what that server takes.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct AccountView {
     pub server_id: String,
     pub server_name: String,
@@ -37,7 +36,6 @@ pub struct AccountView {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct VariableView {
     pub name: String,
     pub description: Option<String>,

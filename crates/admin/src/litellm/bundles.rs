@@ -63,8 +63,9 @@ impl Translation<'_> {
 }
 
 fn group_grant(row: &Row) -> Result<Grant, String> {
-    let mut grant = Grant::default();
-    grant.mcp_servers = row.read("access_mcp_server_ids")?;
-    grant.mcp_tool_permissions = row.read("mcp_tool_permissions")?;
-    Ok(grant)
+    Ok(Grant {
+        mcp_servers: row.read("access_mcp_server_ids")?,
+        mcp_tool_permissions: row.read("mcp_tool_permissions")?,
+        ..Grant::default()
+    })
 }

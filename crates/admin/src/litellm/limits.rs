@@ -30,11 +30,13 @@ impl Allowance {
             row.text("budget_id").map(|id| source.row(BUDGETS, &[id]).ok_or("its budget is missing"));
         let shared = shared.transpose()?;
         let holder = |column| shared.filter(|_| !row.has(column)).unwrap_or(row);
-        let mut limits = Limits::default();
-        limits.rpm = holder("rpm_limit").read("rpm_limit")?;
-        limits.parallel = holder("max_parallel_requests").read("max_parallel_requests")?;
-        limits.server_rpm = Row::new(row.json("metadata")).read("mcp_rpm_limit")?;
-        limits.budget = holder("max_budget").read::<Option<f64>>("max_budget")?.map(|budget| budget.max(0.0));
+        let mut limits = Limits {
+            rpm: holder("rpm_limit").read("rpm_limit")?,
+            parallel: holder("max_parallel_requests").read("max_parallel_requests")?,
+            server_rpm: Row::new(row.json("metadata")).read("mcp_rpm_limit")?,
+            budget: holder("max_budget").read::<Option<f64>>("max_budget")?.map(|budget| budget.max(0.0)),
+            ..Limits::default()
+        };
 
         let timing = holder("budget_duration");
         let duration = timing.text("budget_duration").map(crate::period_as_duration);

@@ -273,7 +273,5 @@ fn grant(row: &Row) -> Result<Grant, String> {
 
 /// Stands in for a grant that cannot be carried, so that unblocking its holder does not lift the cap.
 fn nothing() -> Grant {
-    let mut grant = Grant::default();
-    grant.mcp_servers = [Grant::NO_SERVERS].into();
-    grant
+    Grant { mcp_servers: [Grant::NO_SERVERS].into(), ..Grant::default() }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// By kind of object.
     pub counts: BTreeMap<&'static str, Count>,
@@ -16,7 +15,6 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Count {
     pub added: usize,
     pub updated: usize,
@@ -26,7 +24,6 @@ pub struct Count {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Finding {
     pub kind: &'static str,
     pub name: String,

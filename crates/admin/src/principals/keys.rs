@@ -23,7 +23,6 @@ const DELETED_KEY: &str = "deleted_key";
 const MEMORY: Duration = Duration::from_hours(90 * 24);
 
 /// A new key. Nothing can give its secret again.
-#[non_exhaustive]
 pub struct Issued {
     pub secret: Secret,
     pub key: Arc<Principal>,
@@ -31,7 +30,6 @@ pub struct Issued {
 
 /// How a key gets its secret.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Secrecy {
     /// Unset, it is random.
     pub chosen: Option<Secret>,

@@ -11,7 +11,6 @@ use crate::{Admin, Result};
 
 /// What a new user gets besides existing.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Joining<'a> {
     /// Teams and organizations.
     pub groups: Vec<(PrincipalId, MemberRole)>,

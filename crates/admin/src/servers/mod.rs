@@ -15,7 +15,7 @@ use toolyard_wire::Json;
 
 use self::definition::Definition;
 pub(crate) use self::pins::store_first_pins;
-pub use self::stored::StoredServer;
+pub(crate) use self::stored::StoredServer;
 use crate::notes::Fields;
 use crate::object::{Address, Object, SERVER};
 use crate::plan::Plan;
@@ -25,7 +25,6 @@ const PROBES_AT_ONCE: usize = 64;
 const MOST_IMPORTED: usize = 1000;
 
 /// A server, and how much of it the caller may read.
-#[non_exhaustive]
 pub struct ServerView {
     pub server: Arc<Server>,
     pub sight: Sight,

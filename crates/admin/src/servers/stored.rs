@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 const STAMPS: [&str; 4] = ["created_at", "created_by", "updated_at", "updated_by"];
 
 #[derive(Clone)]
-pub struct StoredServer {
+pub(crate) struct StoredServer {
     pub(super) definition: Definition,
     /// Who chose its URL or command. The address guard depends on it.
     pub(super) author: Author,
@@ -21,7 +21,12 @@ pub struct StoredServer {
 
 impl StoredServer {
     /// Checks a body as `POST /v1/mcp/server` takes it. `stamps` may give `created_at` and the like.
-    pub fn new(body: &Fields, author: Author, stamps: &Fields, settings: &Settings) -> Result<StoredServer> {
+    pub(crate) fn new(
+        body: &Fields,
+        author: Author,
+        stamps: &Fields,
+        settings: &Settings,
+    ) -> Result<StoredServer> {
         let definition = Definition::default().updated(&Definition::from_request(body)?, &Value::Null)?;
         StoredServer::checked(definition, author, stamps, settings)
     }
@@ -73,7 +78,7 @@ impl StoredServer {
         &self.body
     }
 
-    pub fn id(&self) -> &str {
+    pub(crate) fn id(&self) -> &str {
         self.definition.text("server_id").unwrap_or_default()
     }
 

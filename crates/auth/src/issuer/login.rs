@@ -73,7 +73,6 @@ pub struct Login {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum LoginError {
     #[error("No identity provider is set up for this console. Sign in with a key")]
     NotSetUp,

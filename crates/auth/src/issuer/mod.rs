@@ -34,7 +34,6 @@ pub struct Issuer {
 
 /// Why a token is not accepted. None repeats anything of the token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BadToken {
     #[error("The token's issuer and audience are not accepted here. Check its `iss` and `aud`, and the path")]
     Stranger,

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::read::{Field, Unknown};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Assertion {
     pub audience: String,
     pub ttl: Duration,

@@ -37,7 +37,6 @@ pub struct MissingCredential {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Missing {
     /// The `auth_type` needs a value, and neither the server nor the caller has one.
     Static,

@@ -17,25 +17,23 @@ const SMALLEST_RESULT: usize = 1 << 10;
 const HINTS: [&str; 4] = ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Curation {
     /// By the upstream's own name for the tool. New names are in [`ServerRules::renamed`].
     pub tools: BTreeMap<String, CuratedTool>,
     pub validate_arguments: bool,
     /// For a tool that has no cap of its own.
-    pub max_result_size: Option<usize>,
+    pub(crate) max_result_size: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct CuratedTool {
     pub title: Option<String>,
     pub description: Option<String>,
     pub annotations: Option<Value>,
     pub timeout: Option<Duration>,
-    pub max_result_size: Option<usize>,
+    pub(crate) max_result_size: Option<usize>,
     pub fixed_arguments: BTreeMap<String, FixedValue>,
-    pub hidden_arguments: Vec<String>,
+    pub(crate) hidden_arguments: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

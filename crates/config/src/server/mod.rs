@@ -59,7 +59,6 @@ const CLIENT_KEYS: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Server {
     pub rules: ServerRules,
     /// Or why it cannot run. Connect through [`Server::connection_for`], which checks the credential.

@@ -77,7 +77,6 @@ const FOREIGN: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct OAuth {
     pub flow: OAuthFlow,
     /// Callers who have no account of their own use the tenant's.

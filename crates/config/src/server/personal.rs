@@ -12,7 +12,6 @@ use crate::read::{Field, Section, Unknown};
 const GAP: char = '\0';
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Personal {
     /// Each caller brings the credential that the `auth_type` sends.
     pub api_key: bool,

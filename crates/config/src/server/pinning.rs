@@ -8,7 +8,6 @@ use serde_json::Value;
 use crate::read::{Field, Section, Unknown};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Pinning {
     /// The settings ask for pins. An admin can also pin a server whose settings do not.
     pub on: bool,
@@ -18,7 +17,6 @@ pub struct Pinning {
 
 /// What is not given may be anything.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct DeclaredTool {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,

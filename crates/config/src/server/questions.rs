@@ -6,7 +6,6 @@ use crate::read::{Field, Section, Unknown};
 
 /// How the tenant's own model answers a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Sampling {
     /// Wins over the server's hints.
     pub model: Option<String>,

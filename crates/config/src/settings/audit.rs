@@ -6,7 +6,6 @@ use crate::read::{Field, Section};
 use crate::units;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Audit {
     pub arguments: AuditArguments,
     pub max_argument_bytes: usize,

@@ -9,7 +9,6 @@ const SHORTEST_MAX_NAME: usize = 16;
 
 /// How a server's tools and prompts are named towards clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Naming {
     pub style: NamingStyle,
     pub max_length: usize,

@@ -24,7 +24,6 @@ const PRIVATE_NETWORKS: &[&str] =
     &["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "::1/128", "fc00::/7"];
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Settings {
     pub master_key: Option<Secret>,
     /// Wraps the key that stored credentials are encrypted under.
@@ -43,7 +42,7 @@ pub struct Settings {
     /// Private networks that URLs from others than the operator may point into.
     pub allow_networks: Vec<IpNet>,
     /// Commands that the master key may register over the API.
-    pub stdio_commands: Vec<String>,
+    pub(crate) stdio_commands: Vec<String>,
     pub share_connections: bool,
     /// Where to ask whether a package is malware. Unset, nobody is asked.
     pub osv: Option<String>,
@@ -51,8 +50,8 @@ pub struct Settings {
     pub audit: Audit,
     /// This and the next two are what each tenant starts from.
     pub quotas: Quotas,
-    pub naming: Naming,
-    pub rules: Rules,
+    pub(crate) naming: Naming,
+    pub(crate) rules: Rules,
     pub(crate) servers: ServerDefaults,
     pub(crate) approvals: Approvals,
     /// LiteLLM lists programs by name, and takes them from any folder.

@@ -133,8 +133,7 @@ fn parsed<T: FromStr<Err: std::fmt::Display>>(query: &Params, name: &str) -> Res
 async fn detail(visit: Arc<Visit>) -> Outcome {
     let missing =
         || Problem::new(StatusCode::NOT_FOUND, "There is no such record, or it is past its retention");
-    let mut filter = Filter::default();
-    filter.id = Some(parsed(&visit.query, "id")?.ok_or_else(missing)?);
+    let filter = Filter { id: Some(parsed(&visit.query, "id")?.ok_or_else(missing)?), ..Filter::default() };
     let ledger = visit.admin().ledger(&visit.access, filter, Own::Key).await?;
     let record = ledger.page(Paging::Newest { skip: 0 }, 1).await?.records.pop().ok_or_else(missing)?;
     let (row, hash) = (Row::of(&record), record.key_hash.as_deref().unwrap_or_default());

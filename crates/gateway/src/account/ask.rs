@@ -14,7 +14,7 @@ use super::Owner;
 use crate::{Access, Gateway, Server, Trouble};
 
 /// The console's page that a link leads to.
-pub const CONNECT_PATH: &str = "/ui/connect";
+pub(crate) const CONNECT_PATH: &str = "/ui/connect";
 /// Where issuers send the browser back to.
 pub const CALLBACK_PATH: &str = "/ui/connect/callback";
 /// What a server offers to a caller who has not connected. Like any of its names, it leads to the link.
@@ -25,16 +25,14 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Its text completes "Server NAME: …".
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Ask {
     pub need: Need,
-    pub server: Arc<str>,
+    pub(crate) server: Arc<str>,
     /// Absent where the gateway serves no HTTP and has no `public_url`.
     pub url: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Need {
     SignIn,
     SignInAgain,

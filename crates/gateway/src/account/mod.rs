@@ -12,7 +12,7 @@ mod owner;
 use std::collections::BTreeMap;
 
 pub(crate) use ask::CONNECT_TOOL;
-pub use ask::{Ask, CALLBACK_PATH, CONNECT_PATH, Need};
+pub use ask::{Ask, CALLBACK_PATH, Need};
 pub use binding::Bindings;
 use jiff::Timestamp;
 pub(crate) use keeper::Keeper;
@@ -166,7 +166,7 @@ impl Account {
         &self.secrets.variables
     }
 
-    pub fn has_expired(&self) -> bool {
+    pub(crate) fn has_expired(&self) -> bool {
         self.expires_at.is_some_and(|end| end <= Timestamp::now())
     }
 

@@ -54,7 +54,6 @@ pub enum Choice {
 
 /// What the choice `always` leaves behind. It is stored as JSON, so its fields' names must not change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Allowance {
     /// Follows from the key, the server's id and the tool.
     pub id: String,
@@ -69,7 +68,6 @@ pub struct Allowance {
 
 /// Why a call that needs an approval did not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Unapproved {
     #[error("it needs an approval, which was denied. Do not try it again unless asked to")]
     Denied,

@@ -25,7 +25,6 @@ pub struct Sighting {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Review {
     pub server_id: String,
     pub server: String,
@@ -37,7 +36,6 @@ pub struct Review {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct ToolReview {
     /// The server's own.
     pub name: String,

@@ -150,7 +150,7 @@ impl Replicas {
         1 + self.active.load(Relaxed)
     }
 
-    pub fn is_leaving(&self) -> bool {
+    pub(crate) fn is_leaving(&self) -> bool {
         self.is_leaving.load(Relaxed)
     }
 

@@ -24,21 +24,20 @@ pub struct Draft<'a> {
 
 /// What reading a tenant's file again did to its servers, by name.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Changes {
-    pub added: Vec<String>,
+    pub(crate) added: Vec<String>,
     pub removed: Vec<String>,
-    pub restarted: Vec<String>,
+    pub(crate) restarted: Vec<String>,
     /// Their settings changed, and their connections stayed.
-    pub updated: Vec<String>,
-    pub unchanged: Vec<String>,
+    pub(crate) updated: Vec<String>,
+    pub(crate) unchanged: Vec<String>,
     /// Their entries have a fault, and they keep their earlier connections. `problems` says why.
-    pub kept: Vec<String>,
+    pub(crate) kept: Vec<String>,
     /// Their entries have a fault, and they do not run.
-    pub failed: Vec<String>,
-    pub problems: Vec<String>,
+    pub(crate) failed: Vec<String>,
+    pub(crate) problems: Vec<String>,
     /// The tenant's file is broken, so nothing was changed.
-    pub fault: Option<String>,
+    pub(crate) fault: Option<String>,
 }
 
 impl<'a> Draft<'a> {

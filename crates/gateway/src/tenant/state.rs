@@ -104,7 +104,7 @@ impl State {
         self.issuer.as_ref()
     }
 
-    pub fn naming(&self) -> &Naming {
+    pub(crate) fn naming(&self) -> &Naming {
         &self.profile.naming
     }
 
@@ -124,7 +124,7 @@ impl State {
         &self.profile.runs
     }
 
-    pub fn approvals(&self) -> &Approvals {
+    pub(crate) fn approvals(&self) -> &Approvals {
         &self.profile.approvals
     }
 
@@ -136,7 +136,7 @@ impl State {
         self.allowances.contains_key(allowance)
     }
 
-    pub fn search(&self) -> &ToolSearch {
+    pub(crate) fn search(&self) -> &ToolSearch {
         &self.profile.search
     }
 

@@ -75,15 +75,17 @@ pub(super) async fn paged(request: &Incoming) -> Result<Response, Fault> {
 }
 
 fn filter(request: &Incoming, query: &mut Query) -> Result<Filter, Fault> {
-    let mut filter = Filter::default();
-    filter.key = query.text("api_key").map(|key| {
-        let hash = KeyHash::of(&key);
-        match request.app.gateway().holder(&hash) {
-            Some(Holder::Master) => MASTER_KEY_NAME.to_owned(),
-            holder if holder.is_some() || key.starts_with("sk-") => hash.to_string(),
-            _ => key,
-        }
-    });
+    let mut filter = Filter {
+        key: query.text("api_key").map(|key| {
+            let hash = KeyHash::of(&key);
+            match request.app.gateway().holder(&hash) {
+                Some(Holder::Master) => MASTER_KEY_NAME.to_owned(),
+                holder if holder.is_some() || key.starts_with("sk-") => hash.to_string(),
+                _ => key,
+            }
+        }),
+        ..Filter::default()
+    };
     (filter.user, filter.team, filter.end_user) =
         (query.text("user_id"), query.text("team_id"), query.text("end_user"));
     filter.id = query.parsed("request_id")?;

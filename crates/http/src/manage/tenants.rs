@@ -43,8 +43,8 @@ async fn delete(call: Call) -> Result<Response> {
 }
 
 fn edit(call: &Call, suspended: Option<bool>) -> Result<TenantEdit> {
-    let mut edit = TenantEdit::default();
-    edit.suspended = suspended.or(call.body.get("suspended")?);
+    let mut edit =
+        TenantEdit { suspended: suspended.or(call.body.get("suspended")?), ..TenantEdit::default() };
     call.body.set("quotas", &mut edit.quotas)?;
     edit.jwt = call.body.0.get("jwt").cloned();
     Ok(edit)

@@ -41,8 +41,7 @@ async fn create(call: Call) -> Result<Response> {
     let for_key =
         Body(body.0.clone().into_iter().filter(|(name, _)| FOR_FIRST_KEY.contains(&&**name)).collect());
     let edit_key = |key: &mut Principal| apply(&for_key, key);
-    let mut joining = Joining::default();
-    joining.groups = groups(body)?;
+    let mut joining = Joining { groups: groups(body)?, ..Joining::default() };
     if body.get("auto_create_key")?.unwrap_or(true) {
         joining.key = Some((secrecy(body, "key")?, &edit_key));
     }

@@ -34,8 +34,7 @@ pub(crate) fn register(table: &mut Table) {
 }
 
 async fn create(mut request: Incoming) -> Outcome {
-    let mut submission = Submission::default();
-    submission.body = object(&mut request).await?;
+    let mut submission = Submission { body: object(&mut request).await?, ..Submission::default() };
     if let Some(response) = request.divert_new_run().await {
         return Ok(response);
     }

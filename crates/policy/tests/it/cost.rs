@@ -62,8 +62,7 @@ fn deciding_a_call_allocates_nothing() {
 }
 
 fn numbered_key(number: usize, servers: usize) -> Principal {
-    let mut grant = Grant::default();
-    grant.mcp_servers = vec![format!("id-{}", number % servers)].into();
+    let grant = Grant { mcp_servers: vec![format!("id-{}", number % servers)].into(), ..Grant::default() };
     let mut key = Principal::new(PrincipalId::Key(KeyHash::of(&format!("sk-{number}"))));
     (key.alias, key.user, key.grant) = (Some(format!("key-{number}")), Some("everyone".into()), Some(grant));
     key

@@ -21,7 +21,6 @@ const DAY: i64 = 86_400_000_000;
 
 /// Which records. Each field that is set must match.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Filter {
     /// A key's hash or its alias.
     pub key: Option<String>,
@@ -107,7 +106,6 @@ pub enum Paging {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Page {
     pub records: Vec<StoredRecord>,
     /// Whether further records match, in the direction of this page.
@@ -120,7 +118,6 @@ pub struct Page {
 
 /// A [`Record`](super::Record) with its outcome.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct StoredRecord {
     pub id: RecordId,
     pub kind: Kind,
@@ -154,7 +151,6 @@ pub struct StoredRecord {
 
 /// The records of one day (UTC), key, user and name as sent.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct DailySpend {
     pub date: Date,
     pub key_hash: Option<String>,
