@@ -13,11 +13,15 @@ const ACME: &str = "sk-acme-0123456789abcdef";
 
 /// A connection on which the head of a POST has been sent.
 async fn begin_post(yard: &Yard, path: &str, length: usize) -> TcpStream {
+    begin_post_with(yard, path, length, "").await
+}
+
+async fn begin_post_with(yard: &Yard, path: &str, length: usize, lines: &str) -> TcpStream {
     let address = yard.url("").replace("http://", "");
     let mut stream = TcpStream::connect(&address).await.unwrap();
     let head = format!(
         "POST {path} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {ANN}\r\nconnection: close\r\n\
-         content-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+         content-type: application/json\r\ncontent-length: {length}\r\n{lines}\r\n"
     );
     stream.write_all(head.as_bytes()).await.unwrap();
     stream
@@ -128,4 +132,42 @@ async fn a_client_that_does_not_read_its_reply_is_cut_off() {
     toolyard_testkit::until("the gateway to hang up", || !is_open()).await;
     let received = rest_of(stream).await;
     assert!(received.starts_with("HTTP/1.1 200") && received.len() < SIZE, "{received:.300}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_lack_of_descriptors_is_not_held_against_a_server() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+    let mock = Mock::legacy();
+    let _never_opened = mock.echo("echo").gated("slow");
+    let mut config = one_server(mock.entry(Transport::Http));
+    config["audit"] = json!({"when_full": "continue"});
+    let yard = serve(config).await;
+    let echo = || rest::call(&yard, "up", "echo", json!({})).send();
+    echo().await.expect(200);
+
+    let call = json!({"server_id": "up", "name": "slow"}).to_string();
+    let mut accepted = Vec::new();
+    for _ in 0..12 {
+        let mut stream =
+            begin_post_with(&yard, "/mcp-rest/tools/call", call.len(), "expect: 100-continue\r\n").await;
+        within("100 Continue", stream.read_u8()).await.unwrap();
+        accepted.push(stream);
+    }
+    let pid = Pid::from_raw(yard.pid() as i32);
+    let none = Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(pid, Resource::Nofile, none).unwrap();
+    let mut replies = tokio::task::JoinSet::new();
+    for mut stream in accepted {
+        stream.write_all(call.as_bytes()).await.unwrap();
+        replies.spawn(rest_of(stream));
+    }
+    // A few find an idle connection to the server, and wait there.
+    for _ in 0..6 {
+        assert_contains(replies.join_next().await.unwrap().unwrap(), "ulimit -n");
+    }
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+    assert_eq!(yard.status_of("up").await["breaker"], "closed");
+    echo().await.expect(200);
 }

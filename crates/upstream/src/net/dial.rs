@@ -33,16 +33,20 @@ pub(super) async fn resolve(origin: &Origin) -> Result<Vec<SocketAddr>, NetError
         Host::Ipv6(address) => Ok(vec![(*address, origin.port).into()]),
         Host::Domain(name) => match tokio::net::lookup_host((name.as_str(), origin.port)).await {
             Ok(addresses) => Ok(addresses.collect()),
-            Err(error) => {
-                Err(NetError::transient(format!("cannot resolve {name}: {error}; check the name and DNS")))
-            }
+            Err(error) => Err(NetError::unopened(
+                &error,
+                format!("cannot resolve {name}: {error}; check the name and DNS"),
+            )),
         },
     }
 }
 
 pub(super) async fn connect(origin: &Origin, addresses: Vec<SocketAddr>) -> Result<Stream, NetError> {
     let stream = first_to_answer(addresses).await.map_err(|error| {
-        NetError::transient(format!("cannot connect to {origin}: {error}; check that it is running there"))
+        NetError::unopened(
+            &error,
+            format!("cannot connect to {origin}: {error}; check that it is running there"),
+        )
     })?;
     // These fail only on a socket that is already dead, which its first use reports.
     let _ = stream.set_nodelay(true);

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 
+use rustix::io::Errno;
 use rustls::AlertDescription as Alert;
 
 use super::endpoint::Origin;
@@ -18,6 +19,8 @@ pub struct NetError {
     pub written: bool,
     /// Trying again will not help until somebody changes something.
     pub permanent: bool,
+    /// This process lacked the means to try, so it says nothing about the server.
+    pub(crate) is_local: bool,
 }
 
 impl NetError {
@@ -27,11 +30,20 @@ impl NetError {
     }
 
     pub(crate) fn permanent(message: String) -> NetError {
-        NetError { message, written: false, permanent: true }
+        NetError { message, written: false, permanent: true, is_local: false }
     }
 
     pub(crate) fn transient(message: String) -> NetError {
-        NetError { message, written: false, permanent: false }
+        NetError { message, written: false, permanent: false, is_local: false }
+    }
+
+    /// `message` is used unless the cause is that descriptors have run out.
+    pub(super) fn unopened(cause: &io::Error, message: String) -> NetError {
+        if !matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE)) {
+            return NetError::transient(message);
+        }
+        let message = "no more files can be opened here; try again, or raise `ulimit -n`";
+        NetError { is_local: true, ..NetError::transient(message.into()) }
     }
 
     /// A failure on an open socket. Under TLS 1.3 a refused client certificate shows only after the handshake.
@@ -57,6 +69,6 @@ impl NetError {
             Some(remedy) => format!("TLS with {origin} failed: {cause}; {remedy}"),
             None => format!("the connection to {origin} failed: {cause}; check the server's own log"),
         };
-        NetError { message, written, permanent: remedy.is_some() }
+        NetError { message, written, permanent: remedy.is_some(), is_local: false }
     }
 }

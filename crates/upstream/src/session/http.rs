@@ -114,6 +114,7 @@ async fn preflight(attempt: &Attempt, config: &HttpConfig, deadline: Instant) ->
 
 pub(super) fn unanswered(error: NetError) -> Error {
     match error {
+        NetError { is_local: true, message, .. } => Error::new(ErrorKind::Busy, message),
         NetError { written: true, permanent: false, message, .. } => Error::lost(message),
         NetError { written, permanent, message, .. } => {
             let fault = if permanent { Fault::Permanent } else { Fault::Transient };
