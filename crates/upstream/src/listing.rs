@@ -56,12 +56,14 @@ pub struct Listing {
     pub expires: Option<Instant>,
     /// The server said that the list is the same for every caller.
     pub public: bool,
+    /// The server has more pages than the limits let be read.
+    pub cut_short: bool,
 }
 
 impl Listing {
     pub fn new(items: Vec<Json>) -> Listing {
         let digest = items.iter().fold(Sha256::new(), |hash, item| hash.chain_update(item.as_bytes()));
-        Listing { digest: digest.finalize().into(), items, expires: None, public: false }
+        Listing { digest: digest.finalize().into(), items, expires: None, public: false, cut_short: false }
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -79,6 +81,7 @@ pub(crate) struct Pages {
     pub(crate) bytes: usize,
     /// Items that lack their key.
     pub(crate) skipped: usize,
+    pub(crate) cut_short: bool,
 }
 
 impl Pages {
@@ -92,6 +95,7 @@ impl Pages {
             public: true,
             bytes: 0,
             skipped: 0,
+            cut_short: false,
         }
     }
 
@@ -127,6 +131,11 @@ impl Pages {
     }
 
     pub(crate) fn finish(self) -> Listing {
-        Listing { expires: self.expires, public: self.public, ..Listing::new(self.items) }
+        Listing {
+            expires: self.expires,
+            public: self.public,
+            cut_short: self.cut_short,
+            ..Listing::new(self.items)
+        }
     }
 }

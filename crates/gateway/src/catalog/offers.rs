@@ -71,6 +71,9 @@ impl Offers {
         let digest = listing.digest;
         let mut offers =
             Offers { kind, digest, utilities, items, index, by_name, by_own_name, withheld, warnings };
+        if listing.cut_short {
+            offers.warn("the list is cut short; raise `limits.pages` or `limits.message_bytes`".to_owned());
+        }
         let mut named = Vec::new();
         for item in &listing.items {
             let Some(own_name) = item.member(kind.key()).and_then(|name| name.as_str().map(String::from))

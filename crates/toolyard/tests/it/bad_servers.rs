@@ -146,7 +146,7 @@ async fn a_listing_without_end_is_cut_short() {
     let yard =
         serve(json!({"mcp_servers": {"up": mock.entry(Transport::Http)}, "limits": {"pages": 3}})).await;
     assert_eq!(yard.client(Door::LEGACY).await.tool_names().await, ["up-x", "up-xx", "up-xxx"]);
-    yard.wait_for_log("more than 3 pages").await;
+    assert_contains(&yard.status_of("up").await["warnings"], "limits.pages");
 }
 
 #[tokio::test]

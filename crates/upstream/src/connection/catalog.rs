@@ -219,6 +219,7 @@ impl Shared {
             let Some(cursor) = pages.add(&result)? else { break };
             if number >= config.max_pages || pages.bytes >= config.max_message_bytes {
                 Report::CutShort { kind, pages: number }.write(self);
+                pages.cut_short = true;
                 break;
             }
             params = Object::new().with("cursor", cursor);
