@@ -10,6 +10,7 @@ mod openapi;
 mod pending;
 mod pretty;
 mod question;
+mod refusal;
 mod sse;
 mod stdio;
 mod streamable;

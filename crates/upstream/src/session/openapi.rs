@@ -9,7 +9,8 @@ use http::header::ACCEPT;
 use toolyard_wire::{Json, Kind, Object, Revision, RpcError, adapt};
 use url::Url;
 
-use super::http::{Refusal, misconfigured, read_body, unanswered};
+use super::http::{misconfigured, read_body, unanswered};
+use super::refusal::Refusal;
 use super::{Attempt, Link, Session, in_time};
 use crate::connection::Shared;
 use crate::net::{Client, ShowRedirects};

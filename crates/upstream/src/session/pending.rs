@@ -12,6 +12,7 @@ use toolyard_wire::{self as wire, Era, Kind, Object, code, meta};
 
 use super::calls::{Call, Pause, Role};
 use super::handshake::{CLIENT_INFO, Terms};
+use super::refusal::mentions_expiry;
 use super::{Link, Session, sse, streamable};
 use crate::connection::Core;
 use crate::supervisor::{Event, Outcome, Pass, later};
@@ -189,21 +190,13 @@ impl Pending {
     /// have run, so it is not sent again, but the next one gets a new session.
     fn reveals_expiry(&self, method: &str, error: &Error) -> bool {
         let Some(rpc) = error.rpc().filter(|_| self.session.terms.load().has_session()) else { return false };
-        let text = rpc.message.to_ascii_lowercase();
-        let phrases = [
-            "expired session",
-            "session expired",
-            "session not found",
-            "unknown session",
-            "session terminated",
-        ];
         // On other requests of ours the bare code means "not supported".
         let telling = self.role == Role::Call || method == "tools/list";
         match rpc.code {
             code::INVALID_REQUEST if telling => true,
             // A tool that has sessions of its own fails with these.
             code::INVALID_PARAMS | code::INTERNAL_ERROR if self.role == Role::Call => false,
-            _ => phrases.iter().any(|phrase| text.contains(phrase)),
+            _ => mentions_expiry(&rpc.message),
         }
     }
 }

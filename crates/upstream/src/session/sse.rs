@@ -9,7 +9,8 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 use url::Url;
 
-use super::http::{Endpoint, Events, Refusal, content_type, read_body};
+use super::http::{Endpoint, Events, content_type, read_body};
+use super::refusal::Refusal;
 use super::{Attempt, Link, Session};
 use crate::net::Client;
 use crate::supervisor::Fault;

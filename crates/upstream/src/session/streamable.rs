@@ -12,7 +12,8 @@ use toolyard_wire::{Era, Object};
 
 use super::Session;
 use super::handshake::SESSION_ID;
-use super::http::{Endpoint, Events, Refusal, content_type, next_chunk, read_body};
+use super::http::{Endpoint, Events, content_type, next_chunk, read_body};
+use super::refusal::Refusal;
 use super::upkeep::Reopening;
 use crate::supervisor::{Event, doubled};
 use crate::{Error, ErrorKind};
