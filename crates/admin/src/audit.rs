@@ -1,8 +1,8 @@
 //! What the audit log is told about a management operation. It never holds a secret.
 
 use serde_json::{Value, json};
-use toolyard_gateway::{Access, MASTER_KEY_NAME, MASTER_USER};
-use toolyard_policy::{Snapshot, Subject};
+use toolyard_gateway::{Access, MASTER_KEY_NAME};
+use toolyard_policy::{MASTER_USER, Snapshot, Subject};
 use toolyard_store::{Kind, Record, Status};
 use toolyard_wire::Json;
 

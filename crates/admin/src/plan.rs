@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use toolyard_gateway::{Access, MASTER_USER};
-use toolyard_policy::{AccessGroup, Principal, Snapshot, TenantId, Toolset};
+use toolyard_gateway::Access;
+use toolyard_policy::{AccessGroup, MASTER_USER, Principal, Snapshot, TenantId, Toolset};
 use toolyard_store::Batch;
 
 use crate::audit::{Act, OPERATOR_LEDGER, describe_all};

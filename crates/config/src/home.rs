@@ -6,14 +6,12 @@ use toolyard_upstream::{Sandbox, StdioConfig, Transport};
 
 use crate::{SandboxSetting, Tenant};
 
-/// With one of these, the home is the project of the scripts beneath it.
-const MANIFESTS: &[&str] = &["package.json", "pyproject.toml", "setup.py", "deno.json", "Gemfile"];
 const DATA_EXTENSIONS: &[&str] = &["csv", "db", "json", "md", "pem", "sqlite", "toml", "txt", "yaml", "yml"];
 
 /// Narrows each wall that a script would open to `home`, down to the files and folders that its entry names.
 pub(crate) fn close(home: &Path, tenants: &mut [Tenant], private: &[PathBuf]) {
     let Ok(home) = home.canonicalize() else { return };
-    let is_project = MANIFESTS.iter().any(|manifest| home.join(manifest).is_file());
+    let is_project = toolyard_upstream::is_project(&home);
     let is_beneath = |path: &Path| path.starts_with(&home) && !path.starts_with(home.join("profiles"));
     let opens_home = |path: &Path| {
         let is_data = path.extension().is_some_and(|it| DATA_EXTENSIONS.iter().any(|data| it == *data));

@@ -35,8 +35,8 @@ pub use admission::Turned;
 pub use approval::{Allowance, Choice, Unapproved};
 pub use assertion::SIGNING_KEYS;
 pub use call::{
-    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, MASTER_USER, Reply, SharedLimits,
-    Sharing, ToolSpan, call,
+    Call, CallError, CallKind, Exceeded, Failure, Limit, MASTER_KEY_NAME, Reply, SharedLimits, Sharing,
+    ToolSpan, call,
 };
 pub use call::{Explanation, Step, Verdict, explain};
 pub use catalog::{Entry, Listed, ModelTool, list, model_tools, visible};

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use crate::{KeyHash, Person, Run, Scope, TenantId};
 
+/// The user that the master key acts as in records and stored accounts, as in LiteLLM.
+pub const MASTER_USER: &str = "default_user_id";
+
 /// An authenticated request. It holds no rights: those are looked up for each call, so that a change holds at
 /// once, in open sessions too.
 #[derive(Clone, Debug, PartialEq, Eq)]

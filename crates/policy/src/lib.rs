@@ -50,7 +50,7 @@ mod server;
 mod snapshot;
 mod standing;
 
-pub use caller::{Caller, Subject};
+pub use caller::{Caller, MASTER_USER, Subject};
 pub use constraints::{Constraint, Constraints};
 pub use delegation::Excess;
 pub use denial::Denial;

@@ -69,7 +69,7 @@ pub use net::{Client as HttpClient, NetError};
 pub use openapi::fuzzing::fuzz_openapi;
 pub use openapi::{Api, ApiSource, OpenApi};
 pub use options::{Observer, Options};
-pub use process::suspicious;
+pub use process::{is_project, suspicious};
 pub use redact::Redactor;
 pub use request::{ClientId, Listener, Request};
 pub use session::{CLIENT_INFO, Question};

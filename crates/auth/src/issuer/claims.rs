@@ -7,13 +7,11 @@ use jiff::Timestamp;
 use jsonwebtoken::Header;
 use serde_json::{Map, Value};
 use toolyard_config::Jwt;
-use toolyard_policy::{KeyHash, PersonRecord};
+use toolyard_policy::{KeyHash, MASTER_USER, PersonRecord};
 
 use super::BadToken;
 
 const LONGEST_NAME: usize = 256;
-/// Records and stored accounts know the master key by this name.
-const MASTER_USER: &str = "default_user_id";
 
 pub(super) struct Claims(pub(super) Map<String, Value>);
 

@@ -9,6 +9,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde_json::Value;
 use toolyard_admin::Own;
+use toolyard_policy::MASTER_USER;
 use toolyard_store::{Filter, Kind, Paging, Status, StoredRecord};
 
 use super::keys;
@@ -149,11 +150,7 @@ async fn detail(visit: Arc<Visit>) -> Outcome {
     });
     facts.link("Key", Some(&row.key), |_| link("activity", &[("key", hash)]));
     facts.add("Really sent by", actor(&record));
-    facts.link(
-        "User",
-        record.user.as_ref().filter(|user| *user != toolyard_gateway::MASTER_USER),
-        others("user"),
-    );
+    facts.link("User", record.user.as_ref().filter(|user| *user != MASTER_USER), others("user"));
     facts.link("Team", record.team.as_ref(), others("team"));
     facts.link("End user", record.end_user.as_ref(), others("end_user"));
     facts.link("Session", record.session.as_ref(), others("session"));

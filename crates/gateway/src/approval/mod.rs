@@ -12,7 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use toolyard_policy::{ServerId, Subject};
+use toolyard_policy::{MASTER_USER, ServerId, Subject};
 use toolyard_wire::{Json, Object};
 
 pub(crate) use anywhere::DeskErrand;
@@ -20,7 +20,7 @@ pub(crate) use desk::Desk;
 pub(crate) use wait::{is_needed, is_needed_on, obtain};
 
 use crate::catalog::Target;
-use crate::{Access, MASTER_KEY_NAME, MASTER_USER, Run};
+use crate::{Access, MASTER_KEY_NAME, Run};
 
 /// A call on the desk.
 pub(crate) struct Pending {

@@ -28,8 +28,8 @@ pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
 pub(crate) use limits::Meters;
 pub use limits::{Exceeded, Limit, SharedLimits, Sharing};
+pub use record::MASTER_KEY_NAME;
 pub(crate) use record::note_listing;
-pub use record::{MASTER_KEY_NAME, MASTER_USER};
 pub use reply::Reply;
 pub use request::{Call, CallKind};
 

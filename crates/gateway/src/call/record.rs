@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::header::{HeaderName, USER_AGENT};
 use jiff::Timestamp;
 use toolyard_config::AuditArguments;
-use toolyard_policy::{PrincipalId, Subject};
+use toolyard_policy::{MASTER_USER, PrincipalId, Subject};
 use toolyard_store::{Full, Kind, OpenRecord, Payer, Record, Status};
 use toolyard_wire::{Json, Object};
 
@@ -13,9 +13,8 @@ use super::{Call, CallError, CallKind, Reply, Underway};
 use crate::catalog::Target;
 use crate::{Access, Server};
 
-/// What stands for the master key in records, and the user that it acts as. Both are LiteLLM's.
+/// What stands for the master key in records, as in LiteLLM.
 pub const MASTER_KEY_NAME: &str = "litellm_proxy_master_key";
-pub const MASTER_USER: &str = "default_user_id";
 
 static TAGS: HeaderName = HeaderName::from_static("x-litellm-tags");
 const MOST_TAGS: usize = 64;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde_json::{Value, json};
 use toolyard_admin::{Error, Result, SessionView};
-use toolyard_gateway::MASTER_USER;
+use toolyard_policy::MASTER_USER;
 
 use super::request::Call;
 use super::{Routes, ok};

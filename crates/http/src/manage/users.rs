@@ -5,8 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use serde_json::{Value, json};
 use toolyard_admin::{Error, Joining, Result, new_id};
-use toolyard_gateway::MASTER_USER;
-use toolyard_policy::{MemberRole, Principal, PrincipalId, Role};
+use toolyard_policy::{MASTER_USER, MemberRole, Principal, PrincipalId, Role};
 
 use super::keys::{issued_row, secrecy};
 use super::principal::{apply, has_email, ids, refuse_member_limits, user_id};

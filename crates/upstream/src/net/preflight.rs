@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
+use toolyard_wire::routing::SESSION_ID;
 
 use super::{Client, NetError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const SESSION: &str = "mcp-session-id";
 const MCP_TYPES: [&str; 2] = ["application/json", "text/event-stream"];
 const INITIALIZE: &str = concat!(
     r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","#,
@@ -45,7 +45,7 @@ impl Client {
 
         // Some servers show a page to browsers and speak MCP to a POST.
         let reply = self.probe(Method::POST, None).await?;
-        if let Some(session) = reply.headers().get(SESSION) {
+        if let Some(session) = reply.headers().get(SESSION_ID) {
             self.probe(Method::DELETE, Some(session)).await;
         }
         // An error in JSON may come from a server of another era; the statuses say "not you" or "not now".
@@ -61,7 +61,7 @@ impl Client {
             body = Bytes::from_static(INITIALIZE.as_bytes());
         }
         if let Some(session) = session {
-            request = request.header(SESSION, session);
+            request = request.header(SESSION_ID, session);
         }
         self.send(request.method(method).body(body).ok()?).await.ok()
     }

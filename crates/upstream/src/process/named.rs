@@ -80,7 +80,8 @@ fn project_of(script: &Path) -> Option<&Path> {
     folders.take_while(|folder| !is_common_ground(folder)).find(|folder| is_project(folder))
 }
 
-fn is_project(folder: &Path) -> bool {
+/// Whether a wall opens the whole of `folder` to a script beneath it.
+pub fn is_project(folder: &Path) -> bool {
     MANIFESTS.iter().any(|manifest| folder.join(manifest).is_file())
 }
 
