@@ -59,18 +59,26 @@ pub use config::{
     Addresses, ClientCertificate, HttpConfig, HttpStyle, Protocol, Redirects, RetryPolicy, Sandbox,
     ServerConfig, StdioConfig, Transport, Verify,
 };
-pub use connection::{Connection, Departure, Subscription};
+pub use connection::{Connection, Subscription};
 pub use error::{Error, ErrorKind};
-pub use host::{Host, HostOptions, Osv, PrivatePaths, ProcessSlot, StderrLog};
+pub use host::{Host, HostOptions, Osv, StderrLog};
 pub use listing::{ListKind, Listing};
-pub use net::{Client as HttpClient, NetError};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use openapi::fuzzing::fuzz_openapi;
-pub use openapi::{Api, ApiSource, OpenApi};
 pub use options::{Observer, Options};
-pub use process::{is_project, suspicious};
-pub use redact::Redactor;
 pub use request::{ClientId, Listener, Request};
-pub use session::{CLIENT_INFO, Question};
+pub use session::Question;
 pub use status::{Breaker, ServerInfo, State, Status};
+
+// For toolyard's other crates, and no part of the stable API.
+#[doc(hidden)]
+pub use {
+    connection::Departure,
+    host::{PrivatePaths, ProcessSlot},
+    net::{Client as HttpClient, NetError},
+    openapi::{Api, ApiSource, OpenApi},
+    process::{is_project, suspicious},
+    redact::Redactor,
+    session::CLIENT_INFO,
+};

@@ -10,6 +10,7 @@ use crate::Error;
 use crate::supervisor::later;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ListKind {
     Tools,
     Prompts,
@@ -18,6 +19,7 @@ pub enum ListKind {
 }
 
 impl ListKind {
+    #[doc(hidden)]
     pub const ALL: [ListKind; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::ResourceTemplates];
 
     pub fn method(self) -> &'static str {
@@ -25,16 +27,19 @@ impl ListKind {
     }
 
     /// The member of the result that holds the items.
+    #[doc(hidden)]
     pub fn member(self) -> &'static str {
         ["tools", "prompts", "resources", "resourceTemplates"][self.index()]
     }
 
     /// The member that identifies an item.
+    #[doc(hidden)]
     pub fn key(self) -> &'static str {
         ["name", "name", "uri", "uriTemplate"][self.index()]
     }
 
     /// Its place in [`ListKind::ALL`].
+    #[doc(hidden)]
     pub fn index(self) -> usize {
         self as usize
     }
@@ -51,6 +56,7 @@ pub struct Listing {
     /// Objects, as the server sent them. Of two with one key, the first is kept.
     pub items: Vec<Json>,
     /// Equal for equal items.
+    #[doc(hidden)]
     pub digest: [u8; 32],
     /// From the server's `ttlMs`.
     pub expires: Option<Instant>,
@@ -59,6 +65,7 @@ pub struct Listing {
 }
 
 impl Listing {
+    #[doc(hidden)]
     pub fn new(items: Vec<Json>) -> Listing {
         let digest = items.iter().fold(Sha256::new(), |hash, item| hash.chain_update(item.as_bytes()));
         Listing { digest: digest.finalize().into(), items, expires: None, public: false }

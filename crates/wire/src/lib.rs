@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O or builds a tree of a payload. A [`Json`] is a checked slice of the bytes that
 //! arrived, and an [`Object`] opens one level of it, so whatever is not replaced keeps its bytes.
+//!
+//! The stable API is the types that `toolyard-upstream` takes and gives. The rest is hidden.
 
 mod capabilities;
 mod error;
@@ -10,14 +12,23 @@ mod message;
 mod revision;
 mod secret;
 
-pub mod adapt;
-pub mod meta;
-pub mod routing;
-pub mod sse;
-
 pub use capabilities::{ClientCapabilities, LogLevel};
 pub use error::{RpcError, code};
-pub use json::{DEFAULT_MAX_DEPTH, Json, JsonError, Kind, Object, Pieces};
-pub use message::{Frame, Malformed, Message, Notification, Request, RequestId, Response};
+pub use json::{Json, JsonError, Kind, Object};
 pub use revision::{Era, Revision};
 pub use secret::Secret;
+
+// For toolyard's other crates, and no part of the stable API.
+#[doc(hidden)]
+pub use {
+    json::{DEFAULT_MAX_DEPTH, Pieces},
+    message::{Frame, Malformed, Message, Notification, Request, RequestId, Response},
+};
+#[doc(hidden)]
+pub mod adapt;
+#[doc(hidden)]
+pub mod meta;
+#[doc(hidden)]
+pub mod routing;
+#[doc(hidden)]
+pub mod sse;

@@ -77,6 +77,7 @@ impl Connection {
     }
 
     /// Keeps what a request is about to bring out of the server's log, for an hour. The latest 1,024 are kept.
+    #[doc(hidden)]
     pub fn conceal(&self, secrets: &Arc<crate::Redactor>) {
         self.shared().log().conceal(secrets);
     }
@@ -152,16 +153,19 @@ impl Connection {
     }
 
     /// Calls of [`Connection::request`] that have not returned, waiting ones included.
+    #[doc(hidden)]
     pub fn in_flight(&self) -> usize {
         self.0.in_flight.load(Ordering::Relaxed)
     }
 
     /// Probes a connected server in the background, and reconnects if it fails.
+    #[doc(hidden)]
     pub fn probe(&self) {
         self.shared().handle(self.shared().lock(), Event::Suspect);
     }
 
     /// For the [`Options::predecessors`] of a connection that replaces this one, which is about to be closed.
+    #[doc(hidden)]
     pub fn departure(&self) -> Departure {
         Departure::of(self.shared())
     }

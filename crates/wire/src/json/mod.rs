@@ -48,6 +48,7 @@ impl Json {
     }
 
     /// Checks syntax, UTF-8 and nesting. A leading byte order mark is skipped.
+    #[doc(hidden)]
     pub fn parse_within(text: Bytes, max_depth: usize) -> Result<Json, JsonError> {
         let span = scan::validate(&text, max_depth)?;
         Ok(Json(if span.len() == text.len() { text } else { text.slice(span) }))

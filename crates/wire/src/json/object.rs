@@ -112,6 +112,7 @@ impl Object {
     }
 
     /// Offers each value to `edit`, and replaces those for which it returns a new one.
+    #[doc(hidden)]
     pub fn edit_values(&mut self, mut edit: impl FnMut(&str, &Json) -> Option<Json>) {
         for (key, value) in &mut self.members {
             if let Some(edited) = edit(&key.name(&self.source), value).filter(|edited| edited != value) {
@@ -138,6 +139,7 @@ impl Object {
     }
 
     /// A key that occurs twice, however it is escaped.
+    #[doc(hidden)]
     pub fn duplicate_key(&self) -> Option<Cow<'_, str>> {
         const WORTH_HASHING: usize = 12;
         let keys = || self.members.iter().map(|(key, _)| key);
@@ -153,6 +155,7 @@ impl Object {
     }
 
     /// False for as long as the object still is the text that it was opened from.
+    #[doc(hidden)]
     pub fn is_edited(&self) -> bool {
         !self.intact
     }
@@ -189,6 +192,7 @@ impl Object {
     }
 
     /// About how many bytes the object takes as text.
+    #[doc(hidden)]
     pub fn size_hint(&self) -> usize {
         if self.intact {
             return self.source.len();
