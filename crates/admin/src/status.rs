@@ -9,24 +9,22 @@ use crate::mirror::Shelf;
 use crate::{Admin, Error, ErrorKind};
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Status {
-    pub tenant: String,
-    pub version: &'static str,
+    pub(crate) tenant: String,
+    pub(crate) version: &'static str,
     pub servers: Vec<ServerStatus>,
     /// What is wrong beyond any one server.
     pub problems: Vec<String>,
     /// For admins.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub limits: Option<LimitsStatus>,
+    pub(crate) limits: Option<LimitsStatus>,
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct LimitsStatus {
     /// `redis`; `shares`, where each replica enforces its own; or `alone`.
-    pub counted: &'static str,
-    pub replicas: usize,
+    pub(crate) counted: &'static str,
+    pub(crate) replicas: usize,
 }
 
 impl Admin {

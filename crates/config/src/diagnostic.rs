@@ -7,9 +7,8 @@ use serde::Serialize;
 
 /// Never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Diagnostic {
-    pub severity: Severity,
+    pub(crate) severity: Severity,
     #[serde(serialize_with = "lossy_path")]
     pub file: Option<PathBuf>,
     pub line: Option<u32>,

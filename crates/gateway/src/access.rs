@@ -31,7 +31,6 @@ pub struct Access {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Door {
     Http,
     Sse,
@@ -44,7 +43,6 @@ pub enum Door {
 
 /// How the servers in scope are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum View {
     /// Side by side, under prefixed names.
     Merged,

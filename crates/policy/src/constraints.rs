@@ -41,7 +41,7 @@ pub struct Constraint {
 }
 
 impl Constraints {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 

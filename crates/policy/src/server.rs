@@ -9,7 +9,6 @@ const SEPARATORS: [&str; 2] = ["-", "/"];
 
 /// The part of a server's settings that decisions read. It binds every caller, the master key included.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ServerRules {
     pub id: ServerId,
     pub name: String,

@@ -1,6 +1,5 @@
 //! One tenant's servers and principals at one moment.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -35,7 +34,6 @@ pub struct Snapshot {
 /// A tenant's switches, named as in LiteLLM's `general_settings`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Rules {
     /// A key that names no servers does not inherit its team's.
     pub require_key_mcp_access_defined: bool,
@@ -52,7 +50,7 @@ impl Snapshot {
         Snapshot::default()
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub(crate) fn rules(&self) -> &Rules {
         &self.rules
     }
 
@@ -113,12 +111,6 @@ impl Snapshot {
         self.servers.values()
     }
 
-    /// Every label that some server bears, sorted.
-    pub fn labels(&self) -> Vec<&str> {
-        let labels = self.servers().flat_map(|server| &server.labels).map(String::as_str);
-        labels.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
     pub(crate) fn target<'a>(&self, rules: &'a ServerRules) -> Target<'a> {
         let unclaimed = |word: &&str| !self.servers.contains_key(*word);
         let alias = rules.alias.as_deref().filter(|alias| *alias != rules.name);
@@ -177,7 +169,10 @@ impl Snapshot {
     }
 
     /// The principals of any kind that have exactly this alias.
-    pub fn with_alias<'a>(&'a self, alias: &str) -> impl Iterator<Item = &'a Arc<Principal>> + use<'a> {
+    pub(crate) fn with_alias<'a>(
+        &'a self,
+        alias: &str,
+    ) -> impl Iterator<Item = &'a Arc<Principal>> + use<'a> {
         self.links.get(Link::Alias, alias)
     }
 

@@ -168,11 +168,12 @@ fn tracer() -> Option<Tracer> {
 }
 
 fn journal_options(settings: &Settings) -> JournalOptions {
-    let mut options = JournalOptions::default();
-    options.max_backlog_bytes = settings.audit.max_backlog_bytes;
-    options.continue_when_full = settings.audit.when_full == WhenFull::Continue;
-    options.retention = settings.audit.retention;
-    options
+    JournalOptions {
+        max_backlog_bytes: settings.audit.max_backlog_bytes,
+        continue_when_full: settings.audit.when_full == WhenFull::Continue,
+        retention: settings.audit.retention,
+        ..JournalOptions::default()
+    }
 }
 
 /// Each client and each child costs descriptors, and the usual soft limit is 1,024.

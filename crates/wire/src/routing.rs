@@ -62,7 +62,7 @@ pub struct BadMark(&'static str);
 
 impl MirroredParam {
     /// Every marked argument of a tool's `inputSchema`.
-    pub fn find_all(schema: &Json) -> Result<Vec<MirroredParam>, BadMark> {
+    pub(crate) fn find_all(schema: &Json) -> Result<Vec<MirroredParam>, BadMark> {
         let mut found = Vec::new();
         collect(schema, Some(&[]), &mut found)?;
         Ok(found)

@@ -40,13 +40,12 @@ pub struct Login {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct Authorization {
     /// Where to send the browser.
     pub url: String,
     /// Where it will come back to, which the server's settings may have decided.
-    pub redirect_uri: String,
-    pub expires_at: Timestamp,
+    pub(crate) redirect_uri: String,
+    pub(crate) expires_at: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,6 @@ use toolyard_wire::DEFAULT_MAX_DEPTH;
 use crate::read::{Field, Section, Unknown};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Limits {
     /// One request from a client.
     pub request_bytes: usize,
@@ -17,7 +16,7 @@ pub struct Limits {
     /// How long a client may pause while it sends a body or reads a reply.
     pub client_wait: Duration,
     /// One message from an upstream.
-    pub message_bytes: usize,
+    pub(crate) message_bytes: usize,
     /// JSON nesting, in either direction.
     pub depth: usize,
     /// Pages followed in one upstream listing.
@@ -95,7 +94,6 @@ impl Limits {
 /// One tenant's caps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Quotas {
     pub processes: usize,
     pub calls_in_flight: Option<usize>,

@@ -23,7 +23,6 @@ struct Inner {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Failure {
     /// The key is no longer good.
     Caller(Denial),

@@ -18,7 +18,6 @@ use crate::{Access, Trouble, approval};
 const LARGEST_JUDGED: usize = 4 << 10;
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Explanation {
     /// Whether the gateway would send the call, if need be after an approval.
     pub allowed: bool,
@@ -36,7 +35,6 @@ pub struct Explanation {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Step {
     pub step: &'static str,
     pub outcome: Verdict,

@@ -12,7 +12,7 @@ use crate::{Access, Server, View};
 pub struct Reply {
     pub result: Object,
     /// `None` where the gateway itself answered.
-    pub server: Option<Arc<Server>>,
+    pub(crate) server: Option<Arc<Server>>,
     /// The server's.
     pub(crate) era: Era,
     /// Set while the call goes on in another round.

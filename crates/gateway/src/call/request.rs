@@ -35,7 +35,6 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum CallKind {
     Tool,
     Prompt,
@@ -48,7 +47,7 @@ pub(super) type Headers = Vec<(HeaderName, HeaderValue)>;
 
 impl Call {
     /// `params` are those of the MCP request. The name in them is replaced by the server's own.
-    pub fn new(kind: CallKind, name: String, params: Object) -> Call {
+    pub(crate) fn new(kind: CallKind, name: String, params: Object) -> Call {
         let (tags, metadata, relay, continuation) = Default::default();
         Call {
             kind,

@@ -16,7 +16,6 @@ const COSTLIEST_NAMED: usize = 3;
 const MOST_PLACES: usize = 5;
 
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Findings {
     /// Those that its own filters and `pinned_tools` leave.
     pub tools: usize,
@@ -30,7 +29,6 @@ pub struct Findings {
 }
 
 #[derive(Serialize)]
-#[non_exhaustive]
 pub struct ToolFinding {
     /// As it is offered.
     pub tool: String,

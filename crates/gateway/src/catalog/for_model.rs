@@ -9,7 +9,6 @@ use toolyard_wire::{Era, Json, Kind};
 use super::{list, portable};
 use crate::{Access, search_tools};
 
-#[non_exhaustive]
 pub struct ModelTool {
     pub name: String,
     /// In the form of the chat API, with its schema repaired.

@@ -45,7 +45,7 @@ use crate::{Access, Door, View};
 
 /// The gateway's own error codes, outside the range that the protocol reserves.
 pub mod code {
-    pub const DENIED: i64 = -31001;
+    pub(crate) const DENIED: i64 = -31001;
     pub const LIMIT: i64 = -31002;
     pub const UNAVAILABLE: i64 = -31003;
 }

@@ -98,20 +98,20 @@ impl Session {
     }
 
     /// Names the session to an operator. Unlike the token, it opens nothing.
-    pub fn id(&self) -> u128 {
+    pub(crate) fn id(&self) -> u128 {
         self.handshake.id
     }
 
-    pub fn owner(&self) -> &Subject {
+    pub(crate) fn owner(&self) -> &Subject {
         &self.owner
     }
 
-    pub fn opened(&self) -> SystemTime {
+    pub(crate) fn opened(&self) -> SystemTime {
         self.opened
     }
 
     /// The `clientInfo` of its `initialize`.
-    pub fn client_info(&self) -> Option<&Json> {
+    pub(crate) fn client_info(&self) -> Option<&Json> {
         self.handshake.client_info.as_ref()
     }
 
@@ -241,7 +241,7 @@ impl Session {
     }
 
     /// How long the session has had neither a request nor a stream open, or `None` while it has.
-    pub fn idle_for(&self) -> Option<Duration> {
+    pub(crate) fn idle_for(&self) -> Option<Duration> {
         let state = self.state.lock();
         (state.requests.is_empty() && state.listener.is_none()).then(|| state.last_used.elapsed())
     }

@@ -34,7 +34,6 @@ struct Table {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum SessionError {
     #[error("Session not found: it has ended or never existed. Send `initialize` to open a new one")]
     Unknown,
@@ -61,7 +60,6 @@ struct Origin(ReplicaId, i64, String);
 
 /// A session as an operator sees it.
 #[derive(Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct SessionOutline {
     /// In hex, as in audit records. Unlike the session's token, it opens nothing.
     pub id: String,

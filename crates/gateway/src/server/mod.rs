@@ -76,7 +76,7 @@ impl Server {
     }
 
     /// Restarts every connection, and forgets past failures.
-    pub fn reconnect(&self) {
+    pub(crate) fn reconnect(&self) {
         if let Ok(pool) = &self.pool {
             pool.reconnect();
         }

@@ -16,7 +16,7 @@ use crate::pin::{Definition, Pinning, Sighting};
 const SIGHTING_WAIT: Duration = Duration::from_secs(20);
 
 impl Server {
-    pub fn is_pinned(&self) -> bool {
+    pub(crate) fn is_pinned(&self) -> bool {
         !matches!(self.pinning, Pinning::Off)
     }
 

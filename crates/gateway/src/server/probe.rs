@@ -14,7 +14,6 @@ use crate::{Access, Tenant};
 const HEALTH_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Health {
     /// A handshake succeeded.
     Healthy,

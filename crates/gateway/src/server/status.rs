@@ -9,7 +9,6 @@ use toolyard_upstream::{Breaker, ListKind, State};
 use super::{Server, Trouble, is_given_up};
 
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct ServerStatus {
     pub name: String,
     pub server_id: String,

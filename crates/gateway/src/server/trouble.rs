@@ -9,7 +9,6 @@ use crate::Ask;
 
 /// The text completes "Server NAME: …", and holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Trouble {
     #[error("it is disabled; an admin can enable it")]
     Disabled,

@@ -64,7 +64,6 @@ pub(super) fn of_call(error: &CallError) -> Result<Object, Rejection> {
             _ if trouble.http_status().is_some() => return Ok(adapt::error_result(error)),
             _ => of_trouble(trouble, error.to_string()),
         },
-        _ => coded(StatusCode::INTERNAL_SERVER_ERROR, "internal"),
     })
 }
 

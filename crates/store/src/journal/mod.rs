@@ -28,7 +28,6 @@ use crate::store::{Store, blocking};
 const BUSY: usize = 8;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct JournalOptions {
     /// How much may wait for the database. Default: 1 GiB, some three million calls.
     pub max_backlog_bytes: u64,
@@ -53,7 +52,6 @@ impl Default for JournalOptions {
 
 /// The call cannot be recorded, so it must not go out.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Full {
     #[error("the audit log's backlog is full; restore the database, or raise audit.max_backlog_bytes")]
     Backlog,
@@ -66,7 +64,6 @@ pub enum Full {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct JournalStatus {
     /// The size of this process's journal. Zero once everything is in the database.
     pub backlog_bytes: u64,

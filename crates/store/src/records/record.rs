@@ -18,8 +18,8 @@ pub struct Record<'a> {
     id: RecordId,
     pub(super) started: i64,
     pub(crate) periods: BudgetPeriods,
-    pub tenant: &'a str,
-    pub kind: Kind,
+    pub(crate) tenant: &'a str,
+    pub(crate) kind: Kind,
     /// The key's hash in hex, or a word that stands for the master key.
     pub key_hash: Option<&'a str>,
     pub key_alias: Option<&'a str>,
@@ -152,7 +152,6 @@ macro_rules! stored_enum {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$note:meta])* $variant:ident = $name:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[non_exhaustive]
         pub enum $type { $($(#[$note])* $variant,)* }
 
         impl $type {

@@ -56,7 +56,6 @@ impl Period {
 
 /// A total so far, from every process on the database, without what is still in their journals.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Spend {
     pub tenant: String,
     pub payer: Payer,

@@ -28,9 +28,9 @@ pub enum Window {
 }
 
 impl Window {
-    pub const ALL: [Window; 4] = [Window::Hour, Window::Day, Window::Week, Window::Month];
+    pub(crate) const ALL: [Window; 4] = [Window::Hour, Window::Day, Window::Week, Window::Month];
 
-    pub fn slot_length(self) -> Duration {
+    pub(crate) fn slot_length(self) -> Duration {
         Duration::from_secs(self.span() as u64)
     }
 
@@ -59,13 +59,12 @@ impl Window {
 
 /// Of the calls that have ended. Listings and changes are no calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Counts {
     pub calls: u64,
     pub failed: u64,
     pub denied: u64,
     /// What those that were not denied took in all.
-    pub micros: u64,
+    pub(crate) micros: u64,
 }
 
 impl AddAssign for Counts {
@@ -112,7 +111,6 @@ impl Latencies {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Slot {
     pub start: Timestamp,
     pub counts: Counts,
@@ -128,7 +126,6 @@ impl Slot {
 
 /// A tool or a key, with its counts over a whole window.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Ranked {
     /// The id of the tool's server, or the key's hash.
     pub id: String,
@@ -140,7 +137,6 @@ pub struct Ranked {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Usage {
     /// The oldest first, empty ones too.
     pub slots: Vec<Slot>,

@@ -31,8 +31,8 @@ async fn make_calls_until_killed(setup: &str) {
         Location::Postgres(place.into())
     };
     let store = Store::open(location, &SECRET.into()).await.unwrap();
-    let mut options = JournalOptions::default();
-    options.show_running_after = Duration::from_millis(1);
+    let options =
+        JournalOptions { show_running_after: Duration::from_millis(1), ..JournalOptions::default() };
     let journal = Journal::open(journals.as_ref(), store, options).await.unwrap();
     let mut callers = tokio::task::JoinSet::new();
     for caller in 0..16 {

@@ -31,9 +31,9 @@ const IDLE_TLS: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Origin {
-    pub secure: bool,
-    pub host: Host,
-    pub port: u16,
+    pub(crate) secure: bool,
+    pub(crate) host: Host,
+    pub(crate) port: u16,
     authority: Authority,
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use toolyard_policy::{PrincipalId, ServerId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Limit {
     TenantRate,
     TenantParallel,
@@ -22,10 +21,9 @@ pub enum Limit {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Exceeded {
     pub limit: Limit,
-    pub allowed: f64,
+    pub(crate) allowed: f64,
     /// `None` for a budget that never starts afresh.
     pub retry_after: Option<Duration>,
     /// Among how many replicas the limit was split, if it was only this one's share that ran out.
@@ -37,7 +35,7 @@ impl Exceeded {
         Exceeded { limit, allowed, retry_after, split: None }
     }
 
-    pub fn retry_after_seconds(&self) -> Option<u64> {
+    pub(crate) fn retry_after_seconds(&self) -> Option<u64> {
         self.retry_after.map(|wait| wait.as_secs_f64().ceil().max(1.0) as u64)
     }
 }

@@ -26,7 +26,7 @@ type Reply = Response<Full<Bytes>>;
 
 /// A server that records what it receives.
 pub(crate) struct Mock {
-    pub url: String,
+    pub(crate) url: String,
     port: u16,
     record: Arc<Record>,
 }

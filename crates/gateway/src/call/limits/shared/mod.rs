@@ -37,7 +37,6 @@ pub struct SharedLimits {
 
 /// How limits are counted at the moment.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Sharing {
     pub replicas: usize,
     /// `None` without a Redis URL. Unless it is `Ok`, each replica enforces its share.
