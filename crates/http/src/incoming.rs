@@ -12,10 +12,10 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::time::Instant;
 use toolyard_gateway::Access;
-use toolyard_policy::TenantId;
 
 use crate::App;
 use crate::reply::Rejection;
+use crate::room::Owner;
 
 /// Bytes a second. A body may fall behind this pace by no more than `limits.client_wait`.
 const SLOWEST_PACE: u32 = 4 << 10;
@@ -46,9 +46,8 @@ pub(crate) struct Stranger {
 pub(crate) trait Headed {
     fn headers(&self) -> &HeaderMap;
 
-    /// Only one that the sender has proved.
-    fn tenant(&self) -> Option<TenantId> {
-        None
+    fn owner(&self) -> Owner {
+        Owner::default()
     }
 }
 
@@ -57,8 +56,8 @@ impl Headed for Access {
         &self.headers
     }
 
-    fn tenant(&self) -> Option<TenantId> {
-        Some(Access::tenant(self).id().clone())
+    fn owner(&self) -> Owner {
+        Owner { tenant: Some(self.tenant().id().clone()), key: Some(self.caller().subject.clone()) }
     }
 }
 
@@ -92,23 +91,20 @@ impl<Sender: Headed> Incoming<Sender> {
 
     /// The whole body, within `limits.request_bytes`.
     pub(crate) async fn bytes(&mut self) -> Result<Bytes, Unread> {
-        self.bytes_for(Sender::tenant).await
+        self.bytes_for(Sender::owner).await
     }
 
-    /// A large body counts against the `limits.request_memory` of `tenant`.
-    pub(crate) async fn bytes_for(
-        &mut self,
-        tenant: impl FnOnce(&Sender) -> Option<TenantId>,
-    ) -> Result<Bytes, Unread> {
+    /// A large body counts against the `limits.request_memory` of its `owner`.
+    pub(crate) async fn bytes_for(&mut self, owner: impl FnOnce(&Sender) -> Owner) -> Result<Bytes, Unread> {
         if let Some(read) = self.passage.as_ref().and_then(|passage| passage.body.clone()) {
             return Ok(read);
         }
-        let read = self.read(tenant).await?;
+        let read = self.read(owner).await?;
         self.passage.iter_mut().for_each(|passage| passage.body = Some(read.clone()));
         Ok(read)
     }
 
-    async fn read(&mut self, tenant: impl FnOnce(&Sender) -> Option<TenantId>) -> Result<Bytes, Unread> {
+    async fn read(&mut self, owner: impl FnOnce(&Sender) -> Owner) -> Result<Bytes, Unread> {
         let (limit, memory, wait) = {
             let limits = &self.app.gateway().settings().limits;
             (limits.request_bytes, limits.request_memory.max(limits.request_bytes), limits.client_wait)
@@ -124,11 +120,12 @@ impl<Sender: Headed> Incoming<Sender> {
         if chunk.len() <= limit && self.body.is_end_stream() {
             return Ok(chunk);
         }
-        let mut buffer = (announced <= limit).then(|| self.app.room.buffer(tenant(&self.access)));
+        let mut buffer =
+            (announced <= limit).then(|| self.app.room.buffer(owner(&self.access), memory, limit));
         let mut size = 0;
         loop {
             size += chunk.len();
-            buffer = buffer.filter(|_| size <= limit).and_then(|buffer| buffer.extended(&chunk, memory));
+            buffer = buffer.filter(|_| size <= limit).and_then(|buffer| buffer.extended(&chunk));
             if size.saturating_sub(limit) > MOST_DISCARDED {
                 break;
             }
@@ -144,7 +141,7 @@ impl<Sender: Headed> Incoming<Sender> {
             None => Err(Unread {
                 status: StatusCode::TOO_MANY_REQUESTS,
                 message: format!(
-                    "Other large requests take up the {memory} bytes of `limits.request_memory`. Try again shortly"
+                    "Other large requests take up this key's part of `limits.request_memory` ({memory} bytes), or all of it. Try again shortly"
                 ),
             }),
         }

@@ -114,7 +114,8 @@ fn messages(list: &Json, param: &'static str) -> Result<Vec<Json>, Error> {
             return Err(Error::invalid(param, why));
         }
         message.retain(|key, _| matches!(key, "role" | "content" | "name" | "tool_calls" | "tool_call_id"));
-        Ok(message.into())
+        // The run outlasts its request, whose body counts against the tenant's memory.
+        Ok(message.to_json().detached())
     };
     items.iter().enumerate().map(read).collect()
 }

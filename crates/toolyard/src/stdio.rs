@@ -12,7 +12,7 @@ use toolyard_config::{Author, Isolation, server_from_document};
 use toolyard_gateway::mcp::Duplex;
 use toolyard_gateway::{Access, Door, Gateway, View};
 use toolyard_policy::Scope;
-use toolyard_wire::{Frame, Response, RpcError};
+use toolyard_wire::{Frame, Message, Request, Response, RpcError, meta};
 
 use crate::boot;
 use crate::data_folder::CLIENT_KEY;
@@ -56,7 +56,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let (duplex, messages) = Duplex::open(access)?;
     let mut writing = std::pin::pin!(futures_util::future::maybe_done(tokio::spawn(write_lines(messages))));
     tokio::select! {
-        () = read_lines(&gateway, &duplex) => {}
+        () = read_lines(&gateway, &duplex, admin.is_none()) => {}
         () = signals.until_stopped(admin.as_ref()) => {}
         () = &mut writing => {}
     }
@@ -91,7 +91,7 @@ async fn bridge(options: &Options, url: &str) -> anyhow::Result<(Arc<Gateway>, A
     Ok((gateway, access))
 }
 
-async fn read_lines(gateway: &Gateway, duplex: &Arc<Duplex>) {
+async fn read_lines(gateway: &Gateway, duplex: &Arc<Duplex>, is_bridge: bool) {
     let mut input = BufReader::with_capacity(64 << 10, tokio::io::stdin());
     loop {
         let limits = gateway.settings().limits.clone();
@@ -108,10 +108,21 @@ async fn read_lines(gateway: &Gateway, duplex: &Arc<Duplex>) {
             }
         };
         match frame {
+            Ok(Frame::Single(Message::Request(request))) if is_bridge && is_from_a_gateway(&request) => {
+                let why = "This server may be the gateway itself. Remove its entry, or give another gateway's `url`";
+                duplex.send(Response::to(request.id, Err(RpcError::invalid_request(why)))).await;
+            }
             Ok(frame) => duplex.receive(frame).await,
             Err(refusal) => duplex.send(refusal).await,
         }
     }
+}
+
+/// Behind a bridge, a gateway could not tell its own requests from a client's.
+fn is_from_a_gateway(request: &Request) -> bool {
+    let info =
+        request.params.get("clientInfo").cloned().or_else(|| meta::get(&request.params, meta::CLIENT_INFO));
+    info.and_then(|info| info.member("name")) == Some("toolyard".into())
 }
 
 /// `None` at the end of the input. A line past `limit` is skipped, and is `Some(None)`.

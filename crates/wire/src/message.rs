@@ -140,7 +140,12 @@ fn read_response(envelope: &Object, id: Option<RequestId>) -> Result<Response, M
             None if result.is_null() || *result == Json::EMPTY_ARRAY => {
                 Ok(Response { id, outcome: Ok(Object::new()) })
             }
-            None => Err(invalid(id.as_ref(), format_args!("the result is {}, not an object", result.kind()))),
+            // Still a response, so that whoever waits for it hears of it.
+            None => {
+                let why =
+                    format!("The reply broke the protocol: its result is {}, not an object", result.kind());
+                Ok(Response { id, outcome: Err(RpcError::internal(why)) })
+            }
         },
         (None, Some(_)) => Err(invalid(None, "a result needs an `id` that is a string or an integer")),
         (None, None) => Err(invalid(id.as_ref(), "a message needs `method`, `result` or `error`")),
@@ -293,6 +298,11 @@ mod tests {
                 r#"{"jsonrpc":"2.0","id":1,"result":{"a":1.10}}"#,
             ),
             (r#"{"error":"no"}"#, r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"no"}}"#),
+            (
+                r#"{"id":1,"result":"x"}"#,
+                r#"{"jsonrpc":"2.0","id":1,"error":{"code":-32603,"message":"The reply broke the protocol: its result is a string, not an object"}}"#,
+            ),
+            (r#"[{"id":1,"result":"x"}]"#, "[true]"),
             (r#"[{"method":"a"},7]"#, "[true, false]"),
         ] {
             assert_eq!(relay(input), output);
@@ -318,7 +328,6 @@ mod tests {
                 r#"{"id":1,"method":"a","params":"x"}"#,
                 "-32600 Invalid request: `params` must be an object, not a string",
             ),
-            (r#"{"id":1,"result":"x"}"#, "-32600 Invalid request: the result is a string, not an object"),
             (r#"{"beat":1}"#, "-32600 Invalid request: a message needs"),
         ] {
             let got = relay(input);

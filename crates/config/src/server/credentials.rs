@@ -112,8 +112,7 @@ impl Credentials {
         // Clients' files say no more than this block.
         let is_unsaid = typed.is_none() && entry.get("auth").is_none();
         let is_wanted = |block: &Field<'_>| {
-            block.is_map()
-                && block.node.get("enabled").is_none_or(|enabled| enabled.scalar() != Some("false"))
+            block.is_map() && block.get("enabled").and_then(|enabled| enabled.flag()) != Some(false)
         };
         let implied = entry.get("oauth").filter(|block| is_unsaid && is_wanted(block));
         if hermes.is_some() || implied.is_some() {

@@ -198,6 +198,7 @@ fn credentials_that_cannot_be_obtained_fail_closed_by_kind() {
     ] {
         assert_eq!(lacks(&web(keys), &token), kind, "{keys}");
     }
+    assert!(web("oauth: {enabled: no}").oauth().is_none());
 }
 
 #[test]

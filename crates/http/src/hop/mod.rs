@@ -22,6 +22,7 @@ pub(crate) use forward::lost_request;
 
 use crate::incoming::{Incoming, Stranger};
 use crate::reply::{self, Body, Rejection, Response};
+use crate::room::Owner;
 use crate::{App, authenticate};
 
 /// How long a request waits for a takeover.
@@ -103,7 +104,7 @@ async fn serve(
         let access = Stranger { headers: head.headers, peer, tenant: None };
         let mut visit =
             Incoming { app: app.clone(), access, param: String::new(), uri: head.uri.clone(), body, passage };
-        if let Err(unread) = visit.bytes_for(|_| Some(tenant.clone())).await {
+        if let Err(unread) = visit.bytes_for(|_| Owner { tenant: Some(tenant.clone()), key: None }).await {
             return Rejection::from(unread).into_response();
         }
         (head.headers, body, passage) = (visit.access.headers, visit.body, visit.passage);

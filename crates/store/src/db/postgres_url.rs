@@ -97,7 +97,8 @@ impl Target {
             )
         })?;
         // A Unix socket carries no TLS, whatever the mode.
-        let is_local = !config.get_hosts().is_empty()
+        let is_local = config.get_hostaddrs().is_empty()
+            && !config.get_hosts().is_empty()
             && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
         config.ssl_mode(if is_local { SslMode::Disable } else { ssl_mode });
         if config.get_application_name().is_none() {
@@ -132,7 +133,9 @@ mod tests {
             assert_eq!((config.get_ports(), config.get_ssl_mode()), (ports, SslMode::Disable), "{url}");
             assert_eq!(config.get_dbname(), Some("db"));
         }
-        let remote = Target::parse("postgresql://db.invalid/db?sslmode=require").unwrap().config;
-        assert_eq!(remote.get_ssl_mode(), SslMode::Require);
+        for remote in ["db.invalid/db?", "/db?host=/run/pg&hostaddr=192.0.2.1&"] {
+            let config = Target::parse(&format!("postgresql://{remote}sslmode=require")).unwrap().config;
+            assert_eq!(config.get_ssl_mode(), SslMode::Require, "{remote}");
+        }
     }
 }

@@ -128,11 +128,12 @@ async fn a_gateway_refuses_to_be_its_own_server() {
     let yard = launch().config(json!({"mcp_servers": {}})).serve().await;
     let headers = json!({"Authorization": format!("Bearer {}", yard.master_key())});
     let entry = |path, protocol| json!({"url": yard.url(path), "headers": headers, "protocol": protocol});
-    let servers =
+    let mut servers =
         json!({"a": entry("/mcp", "auto"), "b": entry("/mcp", "modern"), "c": entry("/sse", "legacy")});
+    servers["d"] = json!({"command": env!("CARGO_BIN_EXE_toolyard"), "args": ["stdio", "--url", yard.url("/mcp"), "--key", yard.master_key()]});
     yard.rewrite_config(json!({"mcp_servers": servers}));
     yard.post("/v1/reload", json!({})).await.expect(200);
-    for name in ["a", "b", "c"] {
+    for name in ["a", "b", "c", "d"] {
         let is_refused =
             async || yard.status_of(name).await["error"].to_string().contains("the gateway itself");
         toolyard_testkit::eventually("the refusal", async || is_refused().await.then_some(())).await;

@@ -86,7 +86,25 @@ async fn a_tenants_large_requests_share_a_bound_that_binds_no_other() {
 }
 
 #[tokio::test]
-async fn so_do_those_of_strangers() {
+async fn one_key_cannot_take_all_of_its_tenants_room() {
+    let mock = Mock::legacy();
+    let gate = mock.fixed("quick", "done").gated("slow");
+    let mut config = one_server(mock.entry(Transport::Http));
+    config["keys"] = json!({"other": {"key": ACME, "object_permission": {"mcp_servers": ["up"]}}});
+    config["limits"] = json!({"request_bytes": "1MiB", "request_memory": "4MiB"});
+    let yard = serve(config).await;
+    let call = |tool| rest::call(&yard, "up", tool, json!({"padding": "x".repeat(900 << 10)}));
+    let meanwhile = async {
+        mock.wait_for(1, "tools/call").await;
+        call("quick").send().await.expect(429);
+        call("quick").key(ACME).send().await.expect(200);
+        gate.open();
+    };
+    tokio::join!(call("slow").send(), meanwhile).0.expect(200);
+}
+
+#[tokio::test]
+async fn strangers_large_requests_share_a_bound() {
     let mock = Mock::legacy();
     let mut config = one_server(mock.fixed("quick", "done").entry(Transport::Http));
     config["limits"] = json!({"request_bytes": "1MiB", "request_memory": "1MiB"});
