@@ -8,6 +8,3 @@ CREATE TABLE replicas (
 
 -- Who owns live state that has no row of its own, and whose token names no living replica.
 CREATE TABLE holdings (name TEXT PRIMARY KEY, holder TEXT NOT NULL);
-
--- Short jobs that one process at a time may do.
-CREATE TABLE turns (name TEXT PRIMARY KEY, taker BIGINT NOT NULL, expires BIGINT NOT NULL);
