@@ -45,9 +45,7 @@ pub use explain::Inquiry;
 pub use ledger::{Ledger, Own};
 pub use metrics::Metrics;
 pub use notes::{Fields, annotate, new_id, notes};
-pub use principals::{
-    Edit, Issued, Joining, Secrecy, budget_period, period_as_duration, server_rates_as_sent,
-};
+pub use principals::{Edit, Issued, Joining, Secrecy, budget_period, server_rates_as_sent};
 pub use reload::{Reloaded, Sources};
 pub use servers::{ServerView, Sight};
 pub use sessions::SessionView;

@@ -63,6 +63,7 @@ fn connect(tenant: &Tenant, server: &Server, host: &Host) -> Result<Connection> 
         sole_server: false,
         tenant: &tenant.id,
         user: None,
+        neighbours: None,
     })?;
     if let SandboxSetting::On(sandbox) = &server.sandbox
         && let Transport::Stdio(stdio) = &mut std::sync::Arc::make_mut(&mut config).transport

@@ -1,13 +1,14 @@
 //! Keys that a file defines. Only their hashes leave this module.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use toolyard_policy::{Constraints, Grant, KeyHash, KeyType, Limits, Principal, PrincipalId, Role};
 
 use crate::read::{Field, Notes, Section, Unknown};
-use crate::{Diagnostic, Settings};
+use crate::{Diagnostic, Settings, parse_duration, period_as_duration};
 
 const SHORTEST_SAFE_KEY: usize = 16;
 
@@ -108,6 +109,10 @@ fn read_fields(name: &str, entry: &mut Section<'_>) -> Principal {
     }
     read_limits(entry, &mut key.limits);
     if let Some(metadata) = entry.get("metadata") {
+        // LiteLLM keeps this limit in the metadata.
+        if let Some(servers) = metadata.get("mcp_rpm_limit").filter(|_| key.limits.server_rpm.is_empty()) {
+            key.limits.server_rpm = server_rates(&servers);
+        }
         let details = serde_json::json!({"metadata": metadata.json(&Field::prose)});
         key.details = toolyard_policy::Details::of(&details).unwrap_or_default();
     }
@@ -124,16 +129,24 @@ fn read_limits(entry: &mut Section<'_>, limits: &mut Limits) {
     read_rates(entry, limits);
     limits.budget = entry.read("max_budget", Field::amount);
     limits.budget_period_seconds =
-        entry.read("budget_duration", Field::period).map(|time| time.as_secs().max(1));
+        entry.read("budget_duration", budget_period).map(|time| time.as_secs().max(1));
+}
+
+fn budget_period(field: &Field<'_>) -> Option<Duration> {
+    let word = field.text().filter(|text| period_as_duration(text) != text);
+    word.map_or_else(|| field.period(), |word| parse_duration(period_as_duration(&word)).ok())
 }
 
 pub(crate) fn read_rates(entry: &mut Section<'_>, limits: &mut Limits) {
     limits.rpm = entry.read("rpm_limit", Field::count);
     limits.parallel = entry.read("max_parallel_requests", Field::count);
     if let Some(servers) = entry.get("mcp_rpm_limit") {
-        limits.server_rpm =
-            servers.members().filter_map(|(name, rpm)| Some((name.to_owned(), rpm.count()?))).collect();
+        limits.server_rpm = server_rates(&servers);
     }
+}
+
+fn server_rates(servers: &Field<'_>) -> BTreeMap<String, u64> {
+    servers.members().filter_map(|(name, rpm)| Some((name.to_owned(), rpm.count()?))).collect()
 }
 
 pub(crate) fn read_grant(section: &mut Section<'_>) -> Grant {

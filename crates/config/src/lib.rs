@@ -48,5 +48,5 @@ pub use server::{
 pub use server::{CuratedTool, Curation, DeclaredTool, FixedValue, Pinning};
 pub use settings::{Audit, AuditArguments, Limits, Naming, NamingStyle, Quotas, Settings, WhenFull};
 pub use tenant::{Agent, Tenant, ToolSearch};
-pub use units::{InvalidDuration, parse_duration};
+pub use units::{InvalidDuration, parse_duration, period_as_duration};
 pub use variables::Environment;

@@ -11,6 +11,17 @@ const LONGEST_SECONDS: f64 = 100.0 * 366.0 * DAY;
 #[error("not a duration; write seconds, or a number with ms, s, m, h, d, w or mo, up to 100 years")]
 pub struct InvalidDuration;
 
+/// LiteLLM takes four words for a `budget_duration`. Any other text is returned as it is.
+pub fn period_as_duration(text: &str) -> &str {
+    match text {
+        "hourly" => "1h",
+        "daily" => "24h",
+        "weekly" => "7d",
+        "monthly" => "30d",
+        other => other,
+    }
+}
+
 /// Reads `30` (seconds), `200ms`, `1.5s`, `30m`, `30h`, `30d`, `2w`, `1mo` (30 days) or a sum like `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
     let mut rest = text.trim();

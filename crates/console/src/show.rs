@@ -6,7 +6,7 @@ use std::time::Duration;
 use askama::Template;
 use askama::filters::{Html, HtmlSafe, escape};
 use jiff::Timestamp;
-use toolyard_gateway::MASTER_KEY_NAME;
+use toolyard_gateway::{MASTER_KEY_NAME, is_invisible};
 use toolyard_policy::Principal;
 
 /// Of one text on a page. A result or an argument may have megabytes.
@@ -247,9 +247,7 @@ pub(crate) fn pretty(json: &str) -> String {
 }
 
 fn is_unseen(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    is_invisible(character) || matches!(character, '\u{2028}' | '\u{2029}')
 }
 
 #[cfg(test)]

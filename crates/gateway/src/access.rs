@@ -13,8 +13,7 @@ use toolyard_wire::{ClientCapabilities, Era, Json, LogLevel, Revision, Secret};
 use crate::mcp::Session;
 use crate::{Run, Tenant};
 
-/// A caller let into its tenant. Only [`Gateway::admit`](crate::Gateway::admit) makes one, and nothing reaches
-/// a server without one.
+/// A caller let into its tenant. Nothing reaches a server without one.
 #[derive(Clone)]
 pub struct Access {
     pub(crate) tenant: Arc<Tenant>,

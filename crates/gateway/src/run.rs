@@ -2,7 +2,7 @@
 //!
 //! Its statuses, events and agent belong to whoever opened it, who is reached through [`Overseer`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -14,9 +14,8 @@ use toolyard_policy::{Caller, Grant, KeyHash, Subject, TenantId};
 use toolyard_upstream::Redactor;
 use toolyard_wire::{Json, Kind, Object, Secret, meta};
 
-use crate::call::{Exceeded, Limit, is_lookalike};
+use crate::call::{Exceeded, Limit, folded};
 use crate::replicas::ReplicaId;
-use crate::server::{scrub, scrub_by};
 use crate::{Access, Door, Gateway, Tenant};
 
 /// How every run's token begins, so that other keys are not looked for among the runs.
@@ -143,12 +142,12 @@ impl Run {
 
     /// The same for every string in `value`; `None` if nothing had to go.
     pub(crate) fn scrub(&self, value: &Json) -> Option<Json> {
-        scrub(self.meta.redactor(), value)
+        self.meta.redactor().clean_json(value)
     }
 
     /// As [`Run::scrub`], for a question or link that must keep its meaning: only `mcp_meta` values go.
     pub(crate) fn conceal(&self, value: &Json) -> Option<Json> {
-        scrub_by(Redactor::clean_known, self.secrets()?, value)
+        self.secrets()?.clean_known_in_json(value)
     }
 
     /// What knows its `mcp_meta`, if it has any.
@@ -171,9 +170,12 @@ impl Run {
         if own.is_empty() {
             return;
         }
+        let ours: HashSet<String> = own.iter().map(|(key, _)| folded(&key).collect()).collect();
         meta::edit(params, |meta| {
-            meta.retain(|key, _| !own.iter().any(|(ours, _)| &*ours == key || is_lookalike(key, &ours)));
-            own.iter().filter(|_| forward).for_each(|(key, value)| meta.insert(&key, value.clone()));
+            meta.retain(|key, _| !ours.contains(&folded(key).collect::<String>()));
+            if forward {
+                meta.merge(own);
+            }
         });
     }
 

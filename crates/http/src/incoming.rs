@@ -12,6 +12,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::time::Instant;
 use toolyard_gateway::Access;
+use toolyard_policy::Scope;
 
 use crate::App;
 use crate::reply::Rejection;
@@ -67,6 +68,18 @@ impl Headed for Stranger {
     }
 }
 
+/// What `x-mcp-servers` narrows a request to.
+pub(crate) fn scope_in(headers: &HeaderMap) -> Option<Scope> {
+    static SERVERS: http::HeaderName = http::HeaderName::from_static("x-mcp-servers");
+    let names = String::from_utf8_lossy(headers.get(&SERVERS)?.as_bytes());
+    (!names.trim().is_empty()).then(|| Scope::of_list(&names))
+}
+
+/// The value of a query parameter that is a switch, however Python or a shell spells that.
+pub(crate) fn is_on(value: &str) -> bool {
+    matches!(&*value.to_ascii_lowercase(), "true" | "1" | "yes" | "on")
+}
+
 /// A body that could not be read.
 pub(crate) struct Unread {
     pub(crate) status: StatusCode,
@@ -84,9 +97,8 @@ impl<Sender: Headed> Incoming<Sender> {
         pairs.find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
-    /// A query parameter that is a switch, however Python or a shell spells that.
     pub(crate) fn flag(&self, name: &str) -> Option<bool> {
-        Some(matches!(&*self.query(name)?.to_ascii_lowercase(), "true" | "1" | "yes" | "on"))
+        Some(is_on(&self.query(name)?))
     }
 
     /// The whole body, within `limits.request_bytes`.

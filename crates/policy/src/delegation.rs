@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::chain::Chain;
 use crate::holder::{Holder, ToolList};
+use crate::models::model_limits;
 use crate::server::Target;
 use crate::{Grant, KeyType, Limits, Principal, PrincipalId, Role, ServerRules, Snapshot, Standing};
 
@@ -247,9 +248,11 @@ fn tools_within<'a>(new: &Chain<'a>, bound: &Chain<'a>, server: Target<'a>) -> b
 fn limits_within(new: &[&Principal], bound: &[&Principal]) -> Result<(), Excess> {
     let some = |tight: &dyn Fn(&Limits) -> bool| new.iter().any(|principal| tight(&principal.limits));
     let expiry: Option<Timestamp> = new.iter().filter_map(|principal| principal.expires).min();
-    for allowed in bound.iter().filter_map(|principal| principal.model_limit()) {
-        let mut lists = new.iter().filter_map(|principal| principal.model_limit());
-        require(lists.any(|list| list.iter().all(|model| allowed.contains(model))), "models")?;
+    for (_, allowed) in model_limits(bound) {
+        require(
+            model_limits(new).any(|(_, list)| list.iter().all(|model| allowed.contains(model))),
+            "models",
+        )?;
     }
     for Principal { limits, expires, .. } in bound {
         require(at_most(expiry, *expires), "duration")?;

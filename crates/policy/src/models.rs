@@ -6,21 +6,27 @@ use crate::{Names, Principal, PrincipalId, Standing, glob};
 const UNLIMITED: [&str; 2] = ["all-proxy-models", "all-team-models"];
 
 impl Principal {
-    pub(crate) fn model_limit(&self) -> Option<&Names> {
+    fn model_limit(&self) -> Option<&Names> {
         let models = &self.models;
         (!models.is_empty() && !UNLIMITED.iter().any(|word| models.contains(word))).then_some(models)
     }
 }
 
+/// The lists that bind whoever these principals make up. As in LiteLLM, a user's does not bind the keys of a team.
+pub(crate) fn model_limits<'a>(
+    chain: &[&'a Principal],
+) -> impl Iterator<Item = (&'a PrincipalId, &'a Names)> {
+    let is_in_team = chain.iter().any(|it| matches!(it.id, PrincipalId::Team(_)));
+    let binding =
+        chain.iter().copied().filter(move |it| !is_in_team || !matches!(it.id, PrincipalId::User(_)));
+    binding.filter_map(|it| Some((&it.id, it.model_limit()?)))
+}
+
 impl<'a> Standing<'a> {
-    /// The principal whose `models` list has none of the names of a model. As in LiteLLM, a user's list does not
-    /// bind the keys of a team.
+    /// The principal whose `models` list has none of the names of a model.
     pub fn withholds_model(&self, names: &[&str]) -> Option<&'a PrincipalId> {
-        let binds = |it: &&Principal| self.chain.team.is_none() || !matches!(it.id, PrincipalId::User(_));
         let has = |list: &Names| list.iter().any(|entry| names.iter().any(|name| glob::matches(entry, name)));
-        self.principals()
-            .filter(binds)
-            .find(|it| it.model_limit().is_some_and(|list| !has(list)))
-            .map(|it| &it.id)
+        let chain: Vec<_> = self.principals().collect();
+        model_limits(&chain).find(|(_, list)| !has(list)).map(|(id, _)| id)
     }
 }

@@ -133,6 +133,13 @@ impl ServerRules {
         [self.id.as_str(), &self.name].into_iter().chain(self.alias.as_deref())
     }
 
+    /// Its labels, name and alias, as `x-mcp-{word}-{header}` spells them. A later one wins over an earlier.
+    pub fn header_words(&self) -> impl Iterator<Item = String> {
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c);
+        let words = self.labels.iter().chain([&self.name]).chain(&self.alias);
+        words.map(move |word| word.to_ascii_lowercase().replace(is_odd, "_"))
+    }
+
     /// Whether `list` has `tool`, bare or qualified by this server.
     pub(crate) fn lists_tool(&self, list: &Names, tool: &str) -> bool {
         let qualified =

@@ -22,6 +22,7 @@ pub struct Snapshot {
     /// By id, name and alias.
     server_words: NameIndex<ServerId>,
     labels: NameIndex<ServerId>,
+    header_words: NameIndex<ServerId>,
     open_servers: OrdSet<ServerId>,
     principals: OrdMap<PrincipalId, Arc<Principal>>,
     links: LinkIndex,
@@ -75,6 +76,7 @@ impl Snapshot {
         self.remove_server(&server.id);
         server.words().for_each(|word| self.server_words.insert(word, &server.id));
         server.labels.iter().for_each(|label| self.labels.insert(label, &server.id));
+        server.header_words().for_each(|word| self.header_words.insert(&word, &server.id));
         if server.allow_all_keys {
             self.open_servers.insert(server.id.clone());
         }
@@ -85,6 +87,7 @@ impl Snapshot {
         let server = self.servers.remove(id)?;
         server.words().for_each(|word| self.server_words.remove(word, id));
         server.labels.iter().for_each(|label| self.labels.remove(label, id));
+        server.header_words().for_each(|word| self.header_words.remove(&word, id));
         self.open_servers.remove(id);
         Some(server)
     }
@@ -117,6 +120,11 @@ impl Snapshot {
         let words =
             [Some(rules.id.as_str()), Some(rules.name.as_str()).filter(unclaimed), alias.filter(unclaimed)];
         Target { rules, words }
+    }
+
+    /// Whether it is among some server's [`ServerRules::header_words`].
+    pub fn has_header_word(&self, word: &str) -> bool {
+        self.header_words.get(word).is_some()
     }
 
     pub(crate) fn server_words(&self) -> &NameIndex<ServerId> {
@@ -229,9 +237,13 @@ impl Snapshot {
         self.previous_keys.get(hash)
     }
 
-    /// Whether some key has this secret now, or had it before it was regenerated.
     pub fn knows_key(&self, hash: &KeyHash) -> bool {
-        self.principal(&PrincipalId::Key(*hash)).is_some() || self.successor(hash).is_some()
+        self.key_of(hash).is_some()
+    }
+
+    /// The key that has this secret now, or had it before it was regenerated.
+    pub fn key_of(&self, hash: &KeyHash) -> Option<&Arc<Principal>> {
+        self.principal(&PrincipalId::Key(*hash)).or_else(|| self.successor(hash))
     }
 }
 

@@ -39,7 +39,7 @@ async fn main() -> Outcome {
     }
     edits(&store, &other, DOCUMENTS).await?;
     let started = Instant::now();
-    let loaded = other.load_all().await?.0.len();
+    let loaded = other.load_all(None).await?.0.len();
     println!("loading {loaded} documents: {:.0?}", started.elapsed());
     Ok(())
 }
@@ -72,7 +72,7 @@ async fn calls(journal: &Journal, callers: u32) -> Outcome {
 }
 
 async fn edits(store: &Store, other: &Store, stored: usize) -> Outcome {
-    let (mut watch, mut position) = (other.watch(), other.load_all().await?.1);
+    let (mut watch, mut position) = (other.watch(), other.load_all(None).await?.1);
     let (mut writing, mut hearing) = (Vec::new(), Vec::new());
     for _ in 0..EDITS {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(..40))).await;

@@ -5,7 +5,7 @@
 //! - A [`Store`] holds [`Document`]s. Write them in a [`Batch`]. To mirror them in memory, call
 //!   [`Store::load_all`] once, then [`Store::changes`] whenever a [`Watch`] says so.
 //! - A [`Journal`] takes a [`Record`] of each call into a local file, and ships it to the store from there.
-//!   Read them back with [`Store::records`], and what they cost with [`Store::spend`].
+//!   Read them back with [`Store::records`], and what they cost with [`Store::all_spend`].
 //!
 //! Tenants, kinds and ids are plain strings: this crate knows nothing of policy or configuration.
 //!

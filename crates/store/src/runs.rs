@@ -108,17 +108,17 @@ impl Store {
     }
 
     pub async fn stored_run(&self, tenant: &str, id: &str) -> Result<Option<StoredRun>> {
-        Ok(self.runs_where("tenant = $2 AND id = $3", &[tenant, id]).await?.pop())
+        Ok(self.runs_where(Lane::Read, "tenant = $2 AND id = $3", &[tenant, id]).await?.pop())
     }
 
     pub async fn idempotent_run(&self, tenant: &str, owner: &str, key: &str) -> Result<Option<StoredRun>> {
         let tail = "tenant = $2 AND owner = $3 AND idempotency = $4";
-        Ok(self.runs_where(tail, &[tenant, owner, key]).await?.pop())
+        Ok(self.runs_where(Lane::Read, tail, &[tenant, owner, key]).await?.pop())
     }
 
     /// The runs of every tenant that were live in this instance, the oldest first.
     pub async fn runs_at_home(&self, home: &str) -> Result<Vec<StoredRun>> {
-        self.runs_where("home = $2 ORDER BY created", &[home]).await
+        self.runs_where(Lane::Search, "home = $2 ORDER BY created", &[home]).await
     }
 
     /// Moves to the replica `home` the runs whose replica is gone, and those with secrets, which can go on elsewhere,
@@ -169,17 +169,18 @@ impl Store {
                 " AND (created, id) < (SELECT created, id FROM runs WHERE tenant = $2 AND id = ${at})"
             );
         }
-        self.runs_where(&format!("{tail} ORDER BY created DESC, id DESC LIMIT {limit}"), &words).await
+        self.runs_where(Lane::Search, &format!("{tail} ORDER BY created DESC, id DESC LIMIT {limit}"), &words)
+            .await
     }
 
     /// `words` are the parameters from `$2` on.
-    async fn runs_where(&self, tail: &str, words: &[&str]) -> Result<Vec<StoredRun>> {
+    async fn runs_where(&self, lane: Lane, tail: &str, words: &[&str]) -> Result<Vec<StoredRun>> {
         if !words.iter().copied().all(is_id) {
             return Ok(Vec::new());
         }
         let tail = format!("expires > $1 AND {tail}");
         let words: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
-        self.run(Lane::Search, move |store| {
+        self.run(lane, move |store| {
             let params: Vec<_> =
                 [time::now().into()].into_iter().chain(words.iter().map(Value::from)).collect();
             store.database.read(|sql| select(sql, &store.keys, &tail, &params))
@@ -210,7 +211,7 @@ impl Store {
 
     pub async fn transcript(&self, tenant: &str, id: &str) -> Result<Option<Secret>> {
         let (tenant, id) = (tenant.to_owned(), id.to_owned());
-        self.run(Lane::Search, move |store| {
+        self.run(Lane::Read, move |store| {
             let query = format!("SELECT messages FROM transcripts WHERE {THIS_ONE} AND expires > $3");
             let open = |mut row: Row<'_>| store.keys.decrypt([&tenant, "transcript", &id], row.blob());
             Ok(store

@@ -68,19 +68,21 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
         Some(given) => (given.clone(), false),
         None => folder.key_or_new(MASTER_KEY)?,
     };
+    if is_new {
+        folder.key_or_new(CLIENT_KEY)?;
+    }
     let store = open_store(location, &config.settings, &folder).await.inspect_err(|error| {
-        // A key that was made for a database which has one already would only mislead.
+        // Keys that were made for a database which has its own would only mislead.
         let is_wrong = error
             .downcast_ref()
             .is_some_and(|error: &toolyard_store::Error| error.kind() == ErrorKind::WrongSecret);
         if is_new && is_wrong {
-            let _ = std::fs::remove_file(folder.path().join(MASTER_KEY));
+            for name in [MASTER_KEY, CLIENT_KEY] {
+                let _ = std::fs::remove_file(folder.path().join(name));
+            }
         }
     })?;
     ensure!(store.unimported_litellm_tables().await?.is_empty(), UNIMPORTED);
-    if is_new {
-        folder.key_or_new(CLIENT_KEY)?;
-    }
     // Once the operator sets a master key, the keys that were made up for them no longer count.
     sources.client_key = config.settings.master_key.is_none().then(|| folder.path().join(CLIENT_KEY));
     sources.add_client_key(&mut config);

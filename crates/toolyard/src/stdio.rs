@@ -31,7 +31,9 @@ pub(crate) struct Options {
     key: Option<String>,
 }
 
-pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(mut options: Options) -> anyhow::Result<ExitCode> {
+    // An empty key stays: taken for none, it would open every tool.
+    options.url.take_if(|url| url.trim().is_empty());
     let mut signals = Signals::catch()?;
     let (gateway, admin, access) =
         match options.url.as_deref().filter(|_| options.boot.config.config.is_empty()) {
@@ -67,8 +69,8 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<ExitCode> {
 /// A gateway whose one server is the other gateway, shown as itself.
 async fn bridge(options: &Options, url: &str) -> anyhow::Result<(Arc<Gateway>, Access)> {
     let base = url.trim_end_matches('/');
-    let has_path = base.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
-    let url = if has_path { base.to_owned() } else { format!("{base}/mcp") };
+    let is_endpoint = base.split(['/', '?']).skip(3).any(|segment| segment == "mcp");
+    let url = if is_endpoint { base.to_owned() } else { format!("{base}/mcp") };
     let folder = options.boot.folder.find()?;
     // The gateway announces itself by number, and `localhost` may also mean another program's IPv6 address.
     let by_number = url.replacen("http://localhost:", "http://127.0.0.1:", 1);

@@ -1,11 +1,10 @@
 //! Why a request or a connection failed, and what follows from that.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolyard_wire::{Json, RpcError, code};
+use toolyard_wire::{RpcError, code};
 
 use crate::Redactor;
 use crate::supervisor::{Fault, Outcome};
@@ -17,7 +16,7 @@ pub struct Error(Arc<Details>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The server's own JSON-RPC error; see [`Error::rpc`].
+    /// The server's own JSON-RPC error, or one that stands for a result that is no object; see [`Error::rpc`].
     Rpc,
     Unavailable,
     Timeout,
@@ -197,32 +196,11 @@ impl Error {
                 rpc.message = redactor.clean(&rpc.message).into_owned();
                 // Links carry tokens that are meant for the user.
                 let has_links = rpc.code == code::URL_ELICITATION_REQUIRED;
-                let cleaning: Cleaning = if has_links { Redactor::clean_known } else { Redactor::clean };
-                rpc.data = rpc.data.as_ref().map(|data| clean(data, redactor, cleaning));
+                let clean = if has_links { Redactor::clean_known_in_json } else { Redactor::clean_json };
+                rpc.data = rpc.data.take().map(|data| clean(redactor, &data).unwrap_or(data));
             }
         })
     }
-}
-
-type Cleaning = for<'a> fn(&Redactor, &'a str) -> Cow<'a, str>;
-
-/// Cleans each string by itself, so that the whole stays valid JSON.
-fn clean(json: &Json, redactor: &Redactor, cleaning: Cleaning) -> Json {
-    let text = json.text();
-    if !text.contains('\\') && matches!(cleaning(redactor, text), Cow::Borrowed(_)) {
-        return json.clone();
-    }
-    if let Some(mut object) = json.as_object() {
-        object.edit_values(|_, value| Some(clean(value, redactor, cleaning)));
-        return object.into();
-    }
-    if let Some(items) = json.as_array() {
-        let cleaned: Vec<Json> = items.iter().map(|item| clean(item, redactor, cleaning)).collect();
-        return if cleaned == items { json.clone() } else { Json::array_of(&cleaned) };
-    }
-    let text = json.as_str().unwrap_or(Cow::Borrowed(text));
-    let cleaned = cleaning(redactor, &text);
-    if cleaned == text { json.clone() } else { Json::from(&*cleaned) }
 }
 
 impl fmt::Display for Error {

@@ -39,7 +39,7 @@ impl Allowance {
         };
 
         let timing = holder("budget_duration");
-        let duration = timing.text("budget_duration").map(crate::period_as_duration);
+        let duration = timing.text("budget_duration").map(toolyard_config::period_as_duration);
         let period = duration.map(parse_duration).transpose().map_err(|_| unreadable("budget_duration"))?;
         limits.budget_period_seconds = period.map(|period| period.as_secs().max(1));
         let spend: f64 = row.read("spend")?;

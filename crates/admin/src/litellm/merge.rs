@@ -37,7 +37,7 @@ pub(super) struct Target {
 impl Target {
     pub(super) async fn read(store: &Store) -> Result<Target> {
         let tenant = TenantId::default();
-        let (documents, position) = store.load_all().await?;
+        let (documents, position) = store.load_all(Some(crate::principals::DELETED_KEY)).await?;
         let mut target = Target { position, ..Target::default() };
         for document in documents.into_iter().filter(|document| document.tenant == tenant.as_str()) {
             if let Some(address) = Address::parse(&document.kind, &document.id) {

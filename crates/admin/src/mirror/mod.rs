@@ -66,7 +66,7 @@ type Updates = BTreeMap<TenantId, Update>;
 impl Mirror {
     /// Loads the files and the store, with one edit for each tenant.
     pub(crate) async fn load(gateway: Arc<Gateway>, config: Config) -> Result<Mirror, toolyard_store::Error> {
-        let (documents, position) = gateway.store().load_all().await?;
+        let (documents, position) = gateway.store().load_all(Some(crate::principals::DELETED_KEY)).await?;
         let (stored, asked, file_servers, file_keys, closing) = Default::default();
         let mut mirror = Mirror { gateway, stored, asked, file_servers, file_keys, closing };
         // The store comes first, since the files may claim nothing that is a stored tenant's.
@@ -97,7 +97,8 @@ impl Mirror {
                 self.stored.position = position;
             }
             toolyard_store::Changes::Reload => {
-                let (documents, position) = self.gateway.store().load_all().await?;
+                let (documents, position) =
+                    self.gateway.store().load_all(Some(crate::principals::DELETED_KEY)).await?;
                 self.take_all(documents, position, &mut updates);
             }
         }

@@ -19,8 +19,11 @@ const SHORTEST_KEY: usize = 16;
 const LONGEST_KEY: usize = 512;
 
 /// The kind of the documents that remember deleted keys, and for how long they do.
-const DELETED_KEY: &str = "deleted_key";
+pub(crate) const DELETED_KEY: &str = "deleted_key";
 const MEMORY: Duration = Duration::from_hours(90 * 24);
+/// They count towards no quota, so they have bounds of their own.
+const LARGEST_REMEMBERED: usize = 64 << 10;
+const MOST_LISTED: u32 = 1000;
 
 /// A new key. Nothing can give its secret again.
 pub struct Issued {
@@ -159,7 +162,9 @@ impl Plan<'_> {
         let mut document =
             Document::new(self.tenant().as_str(), DELETED_KEY, &Address::of(&key.id).id, &key)?;
         document.expires = self.stamp.at.checked_add(MEMORY).ok();
-        self.also(|batch| batch.put(document));
+        if document.body.get().len() <= LARGEST_REMEMBERED {
+            self.also(|batch| batch.put(document));
+        }
         Ok(())
     }
 }
@@ -185,7 +190,7 @@ impl View<'_> {
 
     pub async fn deleted_keys(&self) -> Result<Vec<Arc<Principal>>> {
         let (store, tenant) = (self.admin.gateway().store(), self.access.tenant().id());
-        let documents = store.list(tenant.as_str(), DELETED_KEY).await?;
+        let documents = store.list(tenant.as_str(), DELETED_KEY, MOST_LISTED).await?;
         let rights = self.rights()?;
         let keys = documents.iter().filter_map(|document| document.decode::<Arc<Principal>>().ok());
         Ok(keys.filter(|key| rights.reads(key) && self.policy().principal(&key.id).is_none()).collect())

@@ -42,14 +42,3 @@ pub fn server_rates_as_sent(principal: &Principal) -> Value {
         .shift_remove(RATES_AS_SENT)
         .unwrap_or_else(|| json!(principal.limits.server_rpm))
 }
-
-/// LiteLLM takes four words for a `budget_duration`. Any other text is returned as it is.
-pub fn period_as_duration(text: &str) -> &str {
-    match text {
-        "hourly" => "1h",
-        "daily" => "24h",
-        "weekly" => "7d",
-        "monthly" => "30d",
-        other => other,
-    }
-}

@@ -12,10 +12,11 @@ use toolyard_gateway::Access;
 use toolyard_policy::{Principal, PrincipalId};
 use toolyard_store::{Payer, Period};
 
+pub(crate) use self::keys::DELETED_KEY;
 pub use self::keys::{Issued, Secrecy};
 use self::limits::pin_server_rates;
+pub use self::limits::server_rates_as_sent;
 pub(crate) use self::limits::{RATES_AS_SENT, pin_rates};
-pub use self::limits::{period_as_duration, server_rates_as_sent};
 pub use self::members::Joining;
 use self::rights::Rights;
 use crate::notes::notes;

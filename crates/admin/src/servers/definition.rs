@@ -158,10 +158,7 @@ impl Definition {
     fn refuse_masks(&self) -> Result<()> {
         let secret_bearing =
             ["url", "command", "args", "env", "env_vars", "static_headers", "credentials", "curate"];
-        let mut names = secret_bearing
-            .into_iter()
-            .chain(TOKEN_URLS.iter().copied())
-            .chain(["authorization_url", "spec_path"]);
+        let mut names = secret_bearing.into_iter().chain(further_urls());
         match names.find(|name| self.0.get(*name).is_some_and(has_mask)) {
             Some(name) => Err(Error::invalid(format!(
                 "`{name}` holds the mask {MASK} where no stored value is behind it; send the whole value"
@@ -236,6 +233,11 @@ impl Definition {
         }) || self.host_headers() != earlier.host_headers()
     }
 
+    /// Whether it has a further URL that `update` does not give.
+    pub(super) fn has_urls_beyond(&self, update: &Definition) -> bool {
+        further_urls().any(|name| self.text(name).is_some() && update.text(name).is_none())
+    }
+
     /// So that nothing which was ignored when it was written can be run later, on another's authority.
     pub(super) fn forget_process(&mut self) {
         self.0.retain(|name, _| !OF_PROCESSES.contains(&name.as_str()));
@@ -247,6 +249,11 @@ fn our_name(written: &str) -> &str {
     let respelled = SPELLINGS.iter().find(|(theirs, _)| *theirs == word).map(|(_, ours)| *ours);
     let mut known = [NAMES, OPERATORS, TOKEN_URLS, CREDENTIALS, CREDENTIALS_OF_AWS].into_iter().flatten();
     respelled.or_else(|| known.find(|name| squash(name) == word).copied()).unwrap_or(written)
+}
+
+/// The names of a server's URLs other than `url`.
+fn further_urls() -> impl Iterator<Item = &'static str> {
+    TOKEN_URLS.iter().copied().chain(["authorization_url", "spec_path"])
 }
 
 /// To the reader, `env_file`, `envFile` and `env-file` are one word.

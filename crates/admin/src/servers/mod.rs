@@ -246,7 +246,7 @@ impl View<'_> {
         let next = old.definition.updated(update, &old.shown(&self.settings))?;
         let is_moved = next.differences(&old.definition).any(|name| matches!(name, "url" | "command"));
         let author = match self.author() {
-            Author::Operator if is_moved => Author::Operator,
+            Author::Operator if is_moved && !next.has_urls_beyond(update) => Author::Operator,
             Author::TenantAdmin if next.redirects(&old.definition) => Author::TenantAdmin,
             _ => old.author,
         };

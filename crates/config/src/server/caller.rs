@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use toolyard_policy::TenantId;
+use toolyard_policy::{Snapshot, TenantId};
 use toolyard_upstream::{Bearer, HttpConfig, ServerConfig, Transport};
 use toolyard_wire::Secret;
 
@@ -14,6 +14,8 @@ use super::{OAuth, OAuthFlow, Personal, Server};
 
 /// With everything outside ASCII. A header would lose spaces at its ends, and two users would look alike.
 const ESCAPED_IN_IDS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+pub(super) const ADDRESSED: &str = "x-mcp-";
 
 const BRING_A_TOKEN: &str = "send yours in `Authorization`, and the gateway's key in `x-litellm-api-key`";
 
@@ -26,6 +28,8 @@ pub struct CallerInput<'a> {
     pub sole_server: bool,
     pub tenant: &'a TenantId,
     pub user: Option<&'a str>,
+    /// The tenant's servers, to some of which `headers` may be addressed.
+    pub neighbours: Option<&'a Snapshot>,
 }
 
 /// Why nothing may be sent to a server on this caller's behalf.
@@ -240,9 +244,9 @@ impl Credentials {
     /// The caller's headers for this server, in lower case, each from the source that ranks highest.
     fn brought_by(&self, caller: &CallerInput<'_>) -> Vec<(String, Secret)> {
         let mut brought: Vec<(String, Secret)> = Vec::new();
-        let addressed = caller.headers.keys().filter(|name| name.as_str().starts_with("x-mcp-"));
+        let addressed = caller.headers.keys().filter(|name| name.as_str().starts_with(ADDRESSED));
         let mut addressed: Vec<_> =
-            addressed.filter_map(|name| Some((self.addressee(name)?, name))).collect();
+            addressed.filter_map(|name| Some((self.addressee(name, caller.neighbours)?, name))).collect();
         addressed.sort_by_key(|((rank, _), _)| std::cmp::Reverse(*rank));
         let mut offer = |name: &str, value: Option<String>| {
             if let Some(value) = value.filter(|_| !has_header(&brought, name)) {
@@ -269,7 +273,7 @@ impl Credentials {
     }
 
     /// For `x-mcp-{alias}-{header}` that is meant for this server: the alias's rank, and the header.
-    fn addressee(&self, name: &HeaderName) -> Option<(usize, HeaderName)> {
+    fn addressee(&self, name: &HeaderName, neighbours: Option<&Snapshot>) -> Option<(usize, HeaderName)> {
         let text = name.as_str();
         let (rank, prefix) = self
             .prefixes
@@ -277,8 +281,10 @@ impl Credentials {
             .enumerate()
             .filter(|(_, prefix)| text.starts_with(*prefix))
             .max_by_key(|(_, prefix)| prefix.len())?;
+        // `x-mcp-git-hub-authorization` is not for `git` if `git-hub` exists.
+        let mut ends = text.match_indices('-').map(|(at, _)| at).filter(|at| *at >= prefix.len());
         let is_anothers =
-            self.foreign_prefixes.iter().any(|other| other.len() > prefix.len() && text.starts_with(other));
+            neighbours.is_some_and(|all| ends.any(|at| all.has_header_word(&text[ADDRESSED.len()..at])));
         if is_anothers || *name == self.auth_header || text == "x-mcp-access-groups" {
             return None;
         }

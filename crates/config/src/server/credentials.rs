@@ -23,8 +23,6 @@ pub(super) struct Credentials {
     pub(super) fixed_headers: usize,
     /// `x-mcp-{alias}-` for each label and name of the server. A later one wins over an earlier.
     pub(super) prefixes: Vec<String>,
-    /// Longer prefixes of other servers: `x-mcp-git-hub-authorization` is not for `git` if `git-hub` exists.
-    pub(super) foreign_prefixes: Vec<String>,
     pub(super) extra_headers: Vec<HeaderName>,
     /// Where it is not known until there is a caller.
     pub(super) identity: Option<(HeaderName, Identity)>,
@@ -83,7 +81,6 @@ impl Credentials {
             auth_header: settings.caller_auth_header.clone(),
             fixed_headers: 0,
             prefixes: Vec::new(),
-            foreign_prefixes: Vec::new(),
             extra_headers: Vec::new(),
             identity: None,
             env_from_headers: Vec::new(),
@@ -309,11 +306,4 @@ pub(super) fn is_reserved(name: &HeaderName) -> bool {
             name.as_str(),
             "host" | "accept" | "accept-encoding" | "last-event-id" | "x-litellm-api-key"
         )
-}
-
-/// What a caller's header starts with to be meant for the server with this name or label.
-pub(super) fn header_prefix(name: &str) -> String {
-    let name =
-        name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
-    format!("x-mcp-{name}-")
 }

@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use api::{Author, server_from_document};
 pub use assertion::Assertion;
 pub use caller::{CallerInput, Held, Missing, MissingCredential};
-use credentials::{Credentials, header_prefix};
+use credentials::Credentials;
 pub use curation::{CuratedTool, Curation, FixedValue};
 pub use oauth::{LOGIN_PORTS, OAuth, OAuthFlow};
 pub use personal::Personal;
@@ -164,8 +164,8 @@ impl Server {
         document.put("server_name", name);
         document.put("alias", rules.alias.clone());
         let untrusted = access::read(&mut entry, &mut rules, &mut document);
-        let words = rules.labels.iter().chain([&rules.name]).chain(&rules.alias);
-        credentials.prefixes = words.map(|word| header_prefix(word)).collect();
+        credentials.prefixes =
+            rules.header_words().map(|word| format!("{}{word}-", caller::ADDRESSED)).collect();
 
         let mut defaults = context.defaults;
         defaults.read(&mut entry);

@@ -1,7 +1,6 @@
 //! The servers that a tenant's files define, kept apart by name.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use super::{Server, hashed_id};
 use crate::Diagnostic;
@@ -50,22 +49,6 @@ impl Roster {
             }
             servers.push(server);
         }
-        note_longer_prefixes(&mut servers);
         servers
-    }
-}
-
-fn note_longer_prefixes(servers: &mut [Server]) {
-    let all: BTreeSet<String> =
-        servers.iter().flat_map(|server| server.credentials.prefixes.clone()).collect();
-    for server in servers {
-        let own = &server.credentials.prefixes;
-        let longer = own.iter().flat_map(|prefix| {
-            all.range::<String, _>(prefix..).take_while(move |other| other.starts_with(prefix))
-        });
-        let foreign: Vec<_> = longer.filter(|other| !own.contains(other)).cloned().collect();
-        if !foreign.is_empty() {
-            Arc::make_mut(&mut server.credentials).foreign_prefixes = foreign;
-        }
     }
 }

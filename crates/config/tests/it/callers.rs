@@ -22,6 +22,7 @@ fn connect(
         sole_server,
         tenant: &tenant,
         user: Some("zoë@a"),
+        neighbours: None,
     })
 }
 
@@ -126,14 +127,6 @@ fn headers_are_addressed_by_alias_name_or_label() {
         ("x-mcp-s-c", "name"),
     ];
     assert_eq!(upstream(&server, &sent), ["a: alias", "b: label", "c: name"]);
-}
-
-#[test]
-fn a_header_for_a_longer_name_skips_the_shorter() {
-    let config = yaml("mcp_servers: {git: {url: 'http://a'}, git-hub: {url: 'http://b'}}");
-    let sent = [("x-mcp-git-hub-authorization", "secret"), ("x-mcp-git-x-team", "a")];
-    assert_eq!(upstream(config.server("git"), &sent), ["x-team: a"]);
-    assert_eq!(upstream(config.server("git-hub"), &sent), ["authorization: secret"]);
 }
 
 #[test]

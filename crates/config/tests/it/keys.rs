@@ -114,3 +114,12 @@ fn a_later_file_replaces_a_key_even_with_a_faulty_one() {
     let hashes: Vec<_> = config.tenants[0].keys.iter().filter_map(|key| key.id.key()).collect();
     assert_eq!(hashes, ["sk-bbbbbbbbbbbbbbbb", "sk-dddddddddddddddd"].map(KeyHash::of));
 }
+
+#[test]
+fn a_key_takes_litellms_spellings_of_its_limits() {
+    let config =
+        yaml("keys: {ci: {key: '${CI_KEY}', budget_duration: daily, metadata: {mcp_rpm_limit: {crm: 5}}}}")
+            .clean();
+    let limits = json!(config.tenants[0].keys[0].limits);
+    assert_eq!(limits, json!({"server_rpm": {"crm": 5}, "budget_period_seconds": 86400}));
+}

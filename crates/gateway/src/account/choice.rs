@@ -91,6 +91,7 @@ impl Server {
             sole_server: access.addresses_one_server(),
             tenant: &access.caller.tenant,
             user: state.user_of(&access.caller),
+            neighbours: Some(state.policy()),
         };
         let held = access.tenant.minted(config, Some(access));
         let Some(owner) = config.takes_accounts().then(|| access.owner().ok()).flatten() else {

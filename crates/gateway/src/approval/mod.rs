@@ -20,7 +20,7 @@ pub(crate) use desk::Desk;
 pub(crate) use wait::{is_needed, is_needed_on, obtain};
 
 use crate::catalog::Target;
-use crate::{Access, MASTER_KEY_NAME, Run};
+use crate::{Access, MASTER_KEY_NAME, Run, reveal};
 
 /// A call on the desk.
 pub(crate) struct Pending {
@@ -211,7 +211,7 @@ impl Pending {
         } else {
             String::new()
         };
-        let shown = &arguments[..cut.unwrap_or(arguments.len())];
+        let shown = reveal(&arguments[..cut.unwrap_or(arguments.len())]);
         let renamed =
             self.renamed_to.as_ref().map(|name| format!(" (offered as `{name}`)")).unwrap_or_default();
         format!("Run the tool `{}`{renamed} of server `{}` with {shown}{more}?", self.tool, self.server)

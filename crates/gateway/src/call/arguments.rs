@@ -141,14 +141,14 @@ impl Scrutiny {
 }
 
 /// Whether `given` is not `name`, and a server could take it for that: Go's JSON reader ignores case.
-pub(crate) fn is_lookalike(given: &str, name: &str) -> bool {
+pub(super) fn is_lookalike(given: &str, name: &str) -> bool {
     match given.is_ascii() && name.is_ascii() {
         true => given != name && given.eq_ignore_ascii_case(name),
         false => given != name && folded(given).eq(folded(name)),
     }
 }
 
-fn folded(text: &str) -> impl Iterator<Item = char> {
+pub(crate) fn folded(text: &str) -> impl Iterator<Item = char> {
     text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
 }
 

@@ -1,7 +1,7 @@
 //! The one path of a call: resolve the name, decide, count, await approval, connect, record, send.
 //!
-//! Every front door comes through [`call`]. It makes no database query, takes no lock beyond its tenant's and
-//! server's own, and builds no tree of the payload.
+//! Every front door comes through [`call`]. A plain call makes no database query, takes no lock beyond its
+//! tenant's and server's own, and builds no tree of the payload.
 
 mod arguments;
 mod cap;
@@ -22,7 +22,7 @@ use toolyard_policy::{Permit, ServerId, Standing};
 use toolyard_upstream::ListKind;
 use toolyard_wire::{Era, Json, Kind, Object, RpcError};
 
-pub(crate) use arguments::{Checks, is_lookalike};
+pub(crate) use arguments::{Checks, folded};
 pub use error::{CallError, Failure};
 pub use explain::{Explanation, Step, Verdict, explain};
 pub use in_run::ToolSpan;
@@ -39,7 +39,7 @@ use self::record::Entry;
 use crate::catalog::{Target, resolve_name, resolve_template, resolve_uri};
 use crate::search::{self, Finder};
 use crate::telemetry::Observation;
-use crate::{Access, Run, Server, View, approval};
+use crate::{Access, Run, Server, Trouble, View, approval};
 
 /// What a later round of a modern call adds to its `params`.
 pub(crate) const ROUND_MEMBERS: [&str; 2] = ["inputResponses", "requestState"];
@@ -65,6 +65,8 @@ pub fn call(access: &Arc<Access>, call: Call) -> impl Future<Output = Result<Rep
 }
 
 async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallError> {
+    // Before the name is resolved, which can wait for a listing.
+    let decided_on = access.tenant.version();
     let mut observation = Observation::begin(access, &mut call);
     let found = match Finder::called(access, &call) {
         Some(finder) => match Box::pin(finder.run(access, &mut call)).await {
@@ -80,7 +82,7 @@ async fn carry_out(access: &Arc<Access>, mut call: Call) -> Result<Reply, CallEr
     };
     let mut underway = call.continuation.as_mut().and_then(|earlier| earlier.underway.take());
     let entry = Entry::new(access, &mut call);
-    let mut outcome = run(access, call, found, &entry, &mut underway, &mut observation).await;
+    let mut outcome = run(access, call, found, decided_on, &entry, &mut underway, &mut observation).await;
     observation.finish(outcome.as_ref());
     match (&mut outcome, underway) {
         (Ok(reply), underway) if reply.needs_input() => reply.underway = underway,
@@ -95,6 +97,7 @@ async fn run(
     access: &Arc<Access>,
     mut call: Call,
     found: Option<Result<Target, CallError>>,
+    decided_on: u64,
     entry: &Entry<'_>,
     underway: &mut Option<Underway>,
     observation: &mut Observation<'_>,
@@ -110,7 +113,6 @@ async fn run(
     };
     observation.aim(&target, &call.name);
     let fail = |failure| CallError::at(&target, failure);
-    let decided_on = access.tenant.version();
     let mut headers = call.prepare(access, &target).map_err(fail)?;
     if let Some(scrutiny) = Scrutiny::of(access, &call, &target).map_err(fail)? {
         Box::pin(scrutiny.in_turn(access)).await.map_err(fail)?;
@@ -172,8 +174,12 @@ async fn await_approval(
 
 /// For a call that waited while the tenant was edited.
 async fn decide_again(access: &Access, call: &Call, target: &Target) -> Result<(), Failure> {
-    authorize(access, target)?;
+    let arguments = call.params.present("arguments").filter(|_| call.kind == CallKind::Tool);
+    with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))?;
     let now = access.tenant.state().server_by_id(target.server.id()).cloned();
+    if now.as_ref().is_some_and(|now| !now.config().enabled) {
+        return Err(Failure::Server(Trouble::Disabled));
+    }
     let has_changed = |now: Arc<Server>| {
         now.config().curation.tools.get(target.own_name()) != target.curation()
             || (approval::is_needed_on(&now, target) && !approval::is_needed(target))

@@ -9,7 +9,7 @@ use toolyard_policy::{MASTER_USER, PrincipalId, Subject};
 use toolyard_store::{Full, Kind, OpenRecord, Payer, Record, Status};
 use toolyard_wire::{Json, Object};
 
-use super::{Call, CallError, CallKind, Reply, Underway};
+use super::{Call, CallError, CallKind, Failure, Reply, Underway};
 use crate::catalog::Target;
 use crate::{Access, Server};
 
@@ -79,7 +79,7 @@ impl<'a> Entry<'a> {
         let (status, error, spend) = match outcome {
             Ok(reply) if reply.is_error() => (Status::Failure, Some(self.tool_error(reply)), 0.0),
             Ok(_) => (Status::Success, None, charge.settle()),
-            Err(error) => (status_of(error), Some(error.to_string()), 0.0),
+            Err(error) => (status_of(error), Some(self.described(error)), 0.0),
         };
         if let Some(record) = record {
             record.finish(status, error.as_deref(), spend);
@@ -109,10 +109,22 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// A tool's message often quotes its arguments, so it is only kept where they are.
+    /// A server's message often quotes the arguments, so it is only kept where they are.
+    fn keeps_messages(&self) -> bool {
+        self.access.tenant.common.settings().audit.arguments == AuditArguments::Full
+    }
+
+    fn described(&self, error: &CallError) -> String {
+        match error.failure() {
+            Failure::Rpc(own) | Failure::VisitFirst(own) if !self.keeps_messages() => {
+                format!("The server answered with error {}", own.code)
+            }
+            _ => error.to_string(),
+        }
+    }
+
     fn tool_error(&self, reply: &Reply) -> String {
-        let is_kept = self.access.tenant.common.settings().audit.arguments == AuditArguments::Full;
-        let blocks = reply.result.array("content").filter(|_| is_kept).unwrap_or_default();
+        let blocks = reply.result.array("content").filter(|_| self.keeps_messages()).unwrap_or_default();
         let text = blocks.iter().find_map(|block| Some(block.member("text")?.as_str()?.into_owned()));
         text.unwrap_or_else(|| "The tool reported an error".to_owned())
     }

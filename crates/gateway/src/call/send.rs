@@ -145,13 +145,14 @@ impl Hop<'_> {
     ) -> Result<Object, Failure> {
         if let Err(error) = &outcome
             && error.rpc().is_some_and(|error| error.code == code::HEADER_MISMATCH)
+            && error.http_status() == Some(400)
             && let Some(current) = self.fresh_headers(&mut call).await
         {
             // The server refused the request unread, so this is no second run.
             headers = current;
             outcome = self.request(&call, call.params.clone(), &headers).await;
         }
-        for round in 0..MOST_ROUNDS {
+        for round in 0..=MOST_ROUNDS {
             let asking = match outcome {
                 Ok(result) if asks_for_input(&result, self.era) && !call.kind.is_completion() => result,
                 Ok(result) if result.str("resultType").is_some_and(|kind| kind != "complete") => {
@@ -164,6 +165,9 @@ impl Hop<'_> {
             }
             if self.access.client.era() == Era::Modern && !is_for_stand_in(&call, &asking) {
                 return Ok(asking);
+            }
+            if round == MOST_ROUNDS {
+                break;
             }
             self.answer(&mut call, &asking, round).await?;
             authorize(self.access, self.target)?;

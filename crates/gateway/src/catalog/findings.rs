@@ -7,8 +7,8 @@ use toolyard_policy::{ServerId, Subject};
 use toolyard_upstream::ListKind::Tools;
 use toolyard_wire::{Era, Json, Object};
 
-use super::suspicion::reveal;
 use super::{Offer, Offers, Utility, portable};
+use crate::reveal;
 use crate::{Access, Door, Tenant, Trouble};
 
 const LONGEST_NAME: usize = 64;

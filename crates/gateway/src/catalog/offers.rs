@@ -126,7 +126,7 @@ impl Offers {
     /// Whether a tool may be offered at all. Notes what the operator should know of it either way.
     fn admits(&mut self, server: &Server, own_name: &str, tool: &Json) -> bool {
         let rules = &server.config().rules;
-        let shown = suspicion::reveal(&format!("{own_name:.100}"));
+        let shown = crate::reveal(&format!("{own_name:.100}"));
         if let Some(found) = suspicion::scan(tool) {
             self.warn(format!("the {} of tool `{shown}` is suspect {found}", found.member));
         }

@@ -33,8 +33,10 @@ struct Mender {
 
 pub(super) fn mend(schema: &Json) -> Json {
     let names = |keyword| schema.member(keyword).and_then(|names| names.as_object()).unwrap_or_default();
-    let (old, new) = (names("definitions"), names("$defs"));
-    let mender = Mender { renames_definitions: old.iter().all(|(name, _)| new.get(&name).is_none()) };
+    let (old, mut both) = (names("definitions"), names("$defs"));
+    let count = old.len() + both.len();
+    both.merge(&old);
+    let mender = Mender { renames_definitions: both.len() == count };
     mender.any(schema, Place::Own).unwrap_or_else(|| schema.clone())
 }
 
@@ -89,7 +91,7 @@ impl Mender {
 fn rename_definitions(schema: &mut Object) {
     if let Some(old) = schema.object("definitions") {
         let mut all = schema.object("$defs").unwrap_or_default();
-        old.iter().for_each(|(name, definition)| all.insert(&name, definition.clone()));
+        all.merge(&old);
         schema.remove("definitions");
         schema.set("$defs", all);
     }

@@ -17,7 +17,6 @@ pub use self::first::PinRequest;
 pub(crate) use self::first::{FirstPin, FirstPins};
 pub use self::readable::readable;
 pub use self::review::{Review, Sighting, ToolReview, ToolState};
-use crate::catalog::suspicion;
 use crate::{Tenant, canonical};
 
 /// Past the depth of any message that brought a definition.
@@ -121,7 +120,7 @@ pub(crate) fn withholding(tools: &[String]) -> Option<String> {
     let named: Vec<_> = tools.iter().take(MOST_NAMED).map(|name| format!("`{name:.100}`")).collect();
     let others = tools.len() - named.len();
     let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-    let named = suspicion::reveal(&named.join(", "));
+    let named = crate::reveal(&named.join(", "));
     (!tools.is_empty()).then(|| {
         format!("new or changed tools are withheld: {named}{others}; review them under Pins, or with `toolyard server diff`")
     })

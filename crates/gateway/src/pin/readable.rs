@@ -2,7 +2,7 @@
 
 use toolyard_wire::Json;
 
-use crate::catalog::suspicion::reveal;
+use crate::reveal;
 
 /// Indented, with keys in order, a line for each line of a string, and invisible characters spelt out.
 pub fn readable(definition: &Json) -> String {

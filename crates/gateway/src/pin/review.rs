@@ -174,7 +174,7 @@ impl Pins {
     pub(super) fn accept(&mut self, tool: Definition, stays: impl Fn(&Definition) -> bool) {
         let variants = self.tools.entry(tool.name.clone()).or_default();
         if variants.iter().all(|old| old.digest != tool.digest) {
-            self.accepted.push(format!("{:.128}@{}", suspicion::reveal(&tool.name), tool.digest));
+            self.accepted.push(format!("{:.128}@{}", crate::reveal(&tool.name), tool.digest));
         }
         variants.retain(|old| old.digest != tool.digest && stays(old));
         variants.drain(..variants.len().saturating_sub(MOST_VARIANTS - 1));

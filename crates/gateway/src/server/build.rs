@@ -73,8 +73,13 @@ fn pool_spec(
         return Err(Trouble::Disabled);
     }
     let registered = config.connection.clone().map_err(Trouble::Misconfigured)?;
-    let nobody =
-        CallerInput { headers: &HeaderMap::new(), sole_server: false, tenant: tenant.id(), user: None };
+    let nobody = CallerInput {
+        headers: &HeaderMap::new(),
+        sole_server: false,
+        tenant: tenant.id(),
+        user: None,
+        neighbours: None,
+    };
     let mut withheld = Capabilities::NONE;
     if !config.sampling {
         withheld =

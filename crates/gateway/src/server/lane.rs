@@ -1,6 +1,5 @@
 //! One connection of a server, and the clients who listen to it.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,7 +11,7 @@ use toolyard_upstream::{
     Connection, Error, ListKind, Listener, Listing, Observer, Options, Question, Redactor, ServerConfig,
     State, Subscription,
 };
-use toolyard_wire::{Json, Kind, Object};
+use toolyard_wire::{Json, Object};
 
 use super::is_given_up;
 use crate::mcp::{ELICITATION_COMPLETE, Session};
@@ -204,7 +203,7 @@ impl Drop for Subscribed {
 
 impl Ears {
     fn scrub(&self, value: &Json) -> Option<Json> {
-        scrub(self.redactor.get_or_init(|| Redactor::new(&self.config)), value)
+        self.redactor.get_or_init(|| Redactor::new(&self.config)).clean_json(value)
     }
 
     fn sole_session(&self) -> Option<Arc<Session>> {
@@ -270,37 +269,6 @@ impl Observer for Ears {
 /// A short digest that is never zero.
 fn mark(listing: &Listing) -> u64 {
     listing.digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)) | 1
-}
-
-/// `value` without what `redactor` takes for secrets, or `None` if it holds none.
-pub(crate) fn scrub(redactor: &Redactor, value: &Json) -> Option<Json> {
-    scrub_by(Redactor::clean, redactor, value)
-}
-
-type Cleaning = for<'a> fn(&Redactor, &'a str) -> Cow<'a, str>;
-
-pub(crate) fn scrub_by(cleaning: Cleaning, redactor: &Redactor, value: &Json) -> Option<Json> {
-    match value.kind() {
-        Kind::String | Kind::Number => {
-            let text = value.as_str().unwrap_or_else(|| value.text().into());
-            let clean = cleaning(redactor, &text);
-            (clean != text).then(|| Json::from(&*clean))
-        }
-        Kind::Object => {
-            let mut object = value.as_object()?;
-            object.edit_values(|_, member| scrub_by(cleaning, redactor, member));
-            object.is_edited().then(|| object.into())
-        }
-        Kind::Array => {
-            let items = value.as_array()?;
-            let clean: Vec<Json> = items
-                .iter()
-                .map(|item| scrub_by(cleaning, redactor, item).unwrap_or_else(|| item.clone()))
-                .collect();
-            (clean != items).then(|| Json::array_of(&clean))
-        }
-        _ => None,
-    }
 }
 
 /// Whether `uri` is `subscribed`, or names a part of it.

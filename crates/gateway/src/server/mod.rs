@@ -19,7 +19,7 @@ use toolyard_policy::ServerId;
 use toolyard_upstream::{ListKind, ServerInfo, State};
 use toolyard_wire::{ClientCapabilities, Json};
 
-pub(crate) use lane::{Lane, Subscribed, scrub, scrub_by};
+pub(crate) use lane::{Lane, Subscribed};
 pub(crate) use lists::{Catalogue, Patience};
 pub(crate) use pool::Pool;
 pub use probe::Health;
@@ -153,7 +153,7 @@ impl Server {
         Ok(pool.existing(&want).or_else(|| pool.base().filter(|base| base.config == want.config)))
     }
 
-    /// What the server said of itself, waiting until `deadline` if it is just starting.
+    /// What the server said of itself, waiting up to `wait` if it is just starting.
     pub(crate) async fn introduction(
         &self,
         access: &Access,

@@ -67,7 +67,13 @@ impl Tenant {
         raise_wall(self, &mut server);
         let state = self.full_state();
         let user = state.user_of(&access.caller);
-        let caller = CallerInput { headers: &access.headers, sole_server: true, tenant: self.id(), user };
+        let caller = CallerInput {
+            headers: &access.headers,
+            sole_server: true,
+            tenant: self.id(),
+            user,
+            neighbours: Some(state.policy()),
+        };
         let config: Arc<ServerConfig> = server
             .connection_with(&caller, self.minted(&server, Some(access)))
             .map_err(|missing| match missing.kind {

@@ -93,7 +93,7 @@ impl State {
 
     pub(crate) fn user_of<'a>(&'a self, caller: &'a Caller) -> Option<&'a str> {
         match &caller.subject {
-            Subject::Key(hash) => self.policy.principal(&PrincipalId::Key(*hash))?.user.as_deref(),
+            Subject::Key(hash) => self.policy.key_of(hash)?.user.as_deref(),
             Subject::Person(person) => Some(person.user()),
             _ => None,
         }

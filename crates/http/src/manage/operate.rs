@@ -42,7 +42,7 @@ async fn reload(mut request: Incoming) -> Outcome {
     let options = options.map_err(|cause| {
         Rejection::sentence(StatusCode::BAD_REQUEST, format!("Send no body, or {{\"force\": true}}: {cause}"))
     })?;
-    let force = options.force || request.query("force").is_some_and(|force| matches!(&*force, "true" | "1"));
+    let force = options.force || request.flag("force") == Some(true);
     Ok(reply::json(StatusCode::OK, &request.app.admin.reload_for(&request.access, force).await?))
 }
 

@@ -8,7 +8,7 @@ use toolyard_admin::{Admin, Error, Fields, Result, View};
 use toolyard_gateway::Access;
 
 use crate::App;
-use crate::incoming::Incoming;
+use crate::incoming::{Incoming, is_on};
 
 /// A tree takes far more memory than its text, and nothing that is stored may be this large.
 const MOST_BYTES: usize = 4 << 20;
@@ -78,8 +78,7 @@ impl Call {
     }
 
     pub(super) fn flag(&self, name: &str) -> bool {
-        self.query(name)
-            .is_some_and(|value| matches!(&*value.to_ascii_lowercase(), "true" | "1" | "yes" | "on"))
+        self.query(name).is_some_and(is_on)
     }
 
     /// Whether `value` is what the query asks for under `name`, if it asks.

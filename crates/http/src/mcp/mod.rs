@@ -12,11 +12,10 @@ use toolyard_gateway::mcp::{SessionError, code};
 use toolyard_policy::{Named, Scope};
 use toolyard_wire::{Frame, Json, RequestId, Response, RpcError};
 
-use crate::incoming::Incoming;
+use crate::incoming::{Incoming, scope_in};
 use crate::reply::Rejection;
 use crate::router::{Style, Table};
 
-static SERVERS: header::HeaderName = header::HeaderName::from_static("x-mcp-servers");
 const MOST_NAMES: usize = 16;
 
 /// What the `{name}` in a path stands for.
@@ -79,12 +78,10 @@ impl Selects {
         };
         let state = || request.access.tenant().state();
         let scope = match self {
-            Selects::Everything | Selects::Proxy => {
-                match request.header(&SERVERS).filter(|names| !names.is_empty()) {
-                    Some(names) => Scope::of_list(names),
-                    None => return Ok(()),
-                }
-            }
+            Selects::Everything | Selects::Proxy => match scope_in(&request.access.headers) {
+                Some(scope) => scope,
+                None => return Ok(()),
+            },
             Selects::ServerAsItself => Scope::Server(state().server(name).ok_or_else(unknown)?.id().clone()),
             Selects::Toolset => state()
                 .policy()

@@ -6,9 +6,9 @@ mod list;
 
 use http::Method;
 use toolyard_gateway::Access;
-use toolyard_policy::Scope;
 use toolyard_wire::{Json, Object};
 
+use crate::incoming::scope_in;
 use crate::router::Table;
 
 pub(crate) fn register(table: &mut Table) {
@@ -18,8 +18,7 @@ pub(crate) fn register(table: &mut Table) {
 }
 
 fn narrow_by_header(access: &mut Access) {
-    let names = access.headers.get("x-mcp-servers").filter(|names| !names.is_empty());
-    if let Some(scope) = names.map(|names| Scope::of_list(names.to_str().unwrap_or_default())) {
+    if let Some(scope) = scope_in(&access.headers) {
         access.narrow(scope);
     }
 }

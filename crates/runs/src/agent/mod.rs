@@ -164,6 +164,10 @@ impl Agent<'_> {
             let (answer, tools) = turn.ok_or(Halt::Draining)??;
             chat.messages.push(answer.message());
             if answer.tool_calls.is_empty() {
+                if answer.finish_reason.as_deref() == Some("length") {
+                    let why = "The model's answer was cut off. Ask for less, or raise its `max_tokens`";
+                    return Err(Halt::Failed(why.into()));
+                }
                 return Ok(answer.text);
             }
             let overlaps = |call: &ToolCall| tools.iter().any(|tool| tool.overlaps && tool.name == call.name);

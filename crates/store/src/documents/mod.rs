@@ -101,13 +101,13 @@ impl Document {
 }
 
 impl Store {
-    /// Every document of every tenant, as of the returned position, in no particular order.
-    pub async fn load_all(&self) -> Result<(Vec<Document>, Position)> {
-        self.run(Lane::Read, |store| {
-            let query = format!("SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED}");
-            store
-                .database
-                .read(|sql| Ok((select(sql, &store.keys, &query, params![time::now()])?, position(sql)?)))
+    /// Every document of every tenant, as of the returned position, in no particular order. Those of the kind
+    /// `except` are left out.
+    pub async fn load_all(&self, except: Option<&'static str>) -> Result<(Vec<Document>, Position)> {
+        self.run(Lane::Read, move |store| {
+            let query = format!("SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND kind <> $2");
+            let params = params![time::now(), except.unwrap_or_default()];
+            store.database.read(|sql| Ok((select(sql, &store.keys, &query, params)?, position(sql)?)))
         })
         .await
     }
@@ -129,15 +129,17 @@ impl Store {
         .await
     }
 
-    /// A tenant's documents of one kind, ordered by id.
-    pub async fn list(&self, tenant: &str, kind: &str) -> Result<Vec<Document>> {
+    /// The `most` of a tenant's documents of one kind that were written last, ordered by id.
+    pub async fn list(&self, tenant: &str, kind: &str, most: u32) -> Result<Vec<Document>> {
         if !is_id(tenant) || !is_id(kind) {
             return Ok(Vec::new());
         }
         let (tenant, kind) = (tenant.to_owned(), kind.to_owned());
         self.run(Lane::Search, move |store| {
-            let query =
-                format!("SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3");
+            let query = format!(
+                "SELECT {COLUMNS} FROM documents WHERE {UNEXPIRED} AND tenant = $2 AND kind = $3 \
+                 ORDER BY version DESC LIMIT {most}"
+            );
             let params = params![time::now(), &tenant, &kind];
             let mut documents = store.database.read(|sql| select(sql, &store.keys, &query, params))?;
             documents.sort_unstable_by(|a, b| a.id.cmp(&b.id));

@@ -30,16 +30,18 @@ async fn a_document_comes_back_as_it_was_written(site: Site) {
     let position = store.write(Batch::new().create(document.clone())).await.unwrap();
     document.version = position;
 
-    let (loaded, at) = site.store().await.load_all().await.unwrap();
+    let (loaded, at) = site.store().await.load_all(None).await.unwrap();
     let got = store.get("acme", "server", "s").await.unwrap().unwrap();
-    let listed = store.list("acme", "server").await.unwrap();
+    let listed = store.list("acme", "server", 100).await.unwrap();
     assert_eq!(at, position);
     for copy in [&loaded[0], &got, &listed[0]] {
         assert_eq!(format!("{copy:?}"), format!("{document:?}"));
         assert_eq!(copy.secrets, document.secrets);
     }
     assert!(store.get("zenith", "server", "s").await.unwrap().is_none());
-    assert!(store.list("zenith", "server").await.unwrap().is_empty());
+    assert_eq!(store.list("acme", "server", 1).await.unwrap().len(), 1);
+    assert!(store.load_all(Some("server")).await.unwrap().0.iter().all(|document| document.kind != "server"));
+    assert!(store.list("zenith", "server", 100).await.unwrap().is_empty());
 }
 
 async fn a_failed_batch_leaves_nothing(site: Site) {
@@ -50,7 +52,7 @@ async fn a_failed_batch_leaves_nothing(site: Site) {
     let batch = Batch::new().create(server("acme", "b", "b")).record(&Record::new("acme", Kind::Management));
     assert_eq!(refusal(&store, batch.clone().create(server("acme", "a", "c"))).await, ErrorKind::Exists);
     assert_eq!(refusal(&store, batch.delete("acme", "team", "gone", None)).await, ErrorKind::NotFound);
-    let (documents, at) = store.load_all().await.unwrap();
+    let (documents, at) = store.load_all(None).await.unwrap();
     assert_eq!((documents.len(), at), (1, position));
     let stored: Vec<_> = records(&store, "acme").await.iter().map(|each| (each.id, each.status)).collect();
     assert_eq!(stored, [(record.id(), Status::Success)]);
@@ -134,7 +136,7 @@ async fn a_quota_holds_under_concurrent_creates(site: Site) {
     assert_eq!(refusals, [ErrorKind::Quota; 7]);
 
     // A tenant that is over its quota can still edit and delete.
-    let id = stores[0].list("acme", "server").await.unwrap().remove(0).id;
+    let id = stores[0].list("acme", "server", 100).await.unwrap().remove(0).id;
     stores[0].write(put(&id, 1).delete("acme", "server", &id, None)).await.unwrap();
     assert_eq!(stores[1].counts("acme").await.unwrap(), [("server".to_owned(), 4)].into());
     assert!(stores[1].counts("zenith").await.unwrap().is_empty());
@@ -149,7 +151,7 @@ async fn an_expired_document_is_gone_and_frees_its_name(site: Site) {
     };
     store.write(Batch::new().create(expiring("past", -1)).create(expiring("future", 1))).await.unwrap();
     assert!(store.get("acme", "server", "past").await.unwrap().is_none());
-    assert_eq!(store.load_all().await.unwrap().0[0].id, "future");
+    assert_eq!(store.load_all(None).await.unwrap().0[0].id, "future");
     assert!(store.counts("acme").await.unwrap().is_empty());
 
     store.write(Batch::new().create(expiring("past", -1))).await.unwrap();

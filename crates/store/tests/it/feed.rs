@@ -68,7 +68,7 @@ async fn a_mirror_ends_up_equal_under_concurrent_writers(site: Site) {
     tokio::select! { _ = writers => {}, () = following => {} }
 
     mirror.catch_up(&reader).await;
-    let (documents, position) = reader.load_all().await.unwrap();
+    let (documents, position) = reader.load_all(None).await.unwrap();
     let stored: BTreeMap<_, _> =
         documents.into_iter().map(|each| ((each.tenant, each.id), each.version)).collect();
     assert!(!stored.is_empty());

@@ -54,7 +54,7 @@ async fn secrets_copied_to_another_document_do_not_decrypt(site: Site) {
         .await;
 
     assert!(store.get("zenith", "server", "s").await.unwrap_err().to_string().contains("damaged secrets"));
-    let (documents, _) = store.load_all().await.unwrap();
+    let (documents, _) = store.load_all(None).await.unwrap();
     let damaged = documents.iter().find(|document| document.tenant == "zenith").unwrap();
     assert_eq!((documents.len(), damaged.body.get(), &damaged.secrets), (2, "null", &None));
     store.write(Batch::new().delete("zenith", "server", "s", None)).await.unwrap();

@@ -2,6 +2,7 @@
 
 use http::Method;
 use serde_json::{Value, json};
+use toolyard_gateway::reveal;
 use toolyard_wire::Json;
 
 use super::api::{Api, segment};
@@ -83,7 +84,7 @@ async fn list(api: &Api) -> anyhow::Result<()> {
     }
     let row = |pending: &Json| {
         let mut pending = pending.as_object().unwrap_or_default();
-        let arguments = pending.remove("arguments").map(|it| it.text().to_owned()).unwrap_or_default();
+        let arguments = pending.remove("arguments").map(|it| reveal(it.text())).unwrap_or_default();
         let rest: Value = pending.to_json().decode().unwrap_or_default();
         [cell(&rest["id"]), caller(&rest), cell(&rest["server"]), cell(&rest["tool"]), arguments]
     };

@@ -133,11 +133,10 @@ impl Watch<'_> {
     /// there is anything for this user to answer.
     async fn show_arguments(&self, id: &str, prompt: &str) -> bool {
         let arguments = approval::arguments_of(self.api, id).await;
+        let arguments = arguments.map(|found| found.map(|exact| toolyard_gateway::reveal(exact.text())));
         match &arguments {
-            Ok(Some(exact)) if prompt.contains(exact.text()) => {}
-            Ok(Some(exact)) => {
-                output::note(&format!("It will get exactly: {}", output::one_line(exact.text())))
-            }
+            Ok(Some(exact)) if prompt.contains(exact) => {}
+            Ok(Some(exact)) => output::note(&format!("It will get exactly: {}", output::one_line(exact))),
             Ok(None) => output::note("the call no longer waits"),
             Err(error) => output::note(&format!("waiting for `toolyard approval approve {id}`: {error}")),
         }

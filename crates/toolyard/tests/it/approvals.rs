@@ -440,3 +440,48 @@ async fn a_run_asks_through_its_events_and_never_answers_itself() {
     assert_contains(&events[0]["command"], "/srv");
     assert_eq!(events[1]["choice"], "session");
 }
+
+#[tokio::test]
+async fn an_edit_binds_a_call_that_still_waits_for_its_server() {
+    let edits = [
+        (json!({"require_approval": ["write"]}), "changed while the call waited"),
+        (json!({"allowed_params": {"write": ["other"]}}), "text"),
+        (json!({"enabled": false}), ""),
+    ];
+    for (edit, refusal) in edits {
+        let (mock, gate) = (tools(Mock::legacy()), Gate::new());
+        let held = gate.clone();
+        mock.on("tools/list", move |_| {
+            let held = held.clone();
+            async move {
+                held.wait().await;
+                Reply::Usual
+            }
+        });
+        // Only the caller has a credential, so a listing shows that the call has arrived.
+        let entry = |mut more: Value| {
+            more["auth_type"] = "bearer_token".into();
+            one_server(mock.entry_with(Transport::Http, more))
+        };
+        let yard = serve(entry(json!({}))).await;
+        let ann =
+            yard.dial(Door::LEGACY).key(ANN).header("x-mcp-up-authorization", "Bearer own").connect().await;
+        let call = ann.begin_call("up-write", json!({"text": "hi"}));
+        mock.wait_for(1, "tools/list").await;
+        yard.rewrite_config(patient(entry(edit)));
+        yard.post("/v1/reload", json!({})).await.expect(200);
+        gate.open();
+        assert_contains(reason(&call.reply().await), refusal);
+        assert_eq!(sent(&mock), 0);
+    }
+}
+
+#[tokio::test]
+async fn an_approver_is_shown_invisible_characters() {
+    let mock = tools(Mock::legacy());
+    let yard = serve(config(wary(&mock), json!({}))).await;
+    let ann = client(&yard, Door::LEGACY, ANN).await;
+    let _call = ann.begin_call("up-write", json!({"body": "hi\u{e0041}\u{fe00}"}));
+    waiting(&yard, 1).await;
+    assert_contains(yard.run(&["approval", "list"]).await.stdout, r"hi\u{e0041}\u{fe00}");
+}

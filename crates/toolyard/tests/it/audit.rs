@@ -196,6 +196,7 @@ async fn the_spend_log_has_litellms_columns() {
 async fn arguments_are_kept_as_far_as_the_operator_allows() {
     let mock = Mock::legacy();
     mock.tool("quote", |call| async move { Reply::failure(call.raw_arguments()) });
+    mock.tool("refuse", |call| async move { Reply::error(-32602, call.raw_arguments()) });
     let sent = r#"{"card": "4111-private", "n": 1.10}"#;
     for (audit, kept) in [
         (json!({}), sent),
@@ -206,7 +207,9 @@ async fn arguments_are_kept_as_far_as_the_operator_allows() {
         let mut config = one_server(mock.entry(Transport::Http));
         config["audit"] = audit.clone();
         let yard = serve(config).await;
-        assert_eq!(yard.client(Door::LEGACY).await.call_raw("up-quote", sent).await.failure(), sent);
+        let client = yard.client(Door::LEGACY).await;
+        assert_eq!(client.call_raw("up-quote", sent).await.failure(), sent);
+        assert_eq!(client.call_raw("up-refuse", sent).await.error()["message"], sent);
         let (ours, theirs) = (yard.get("/v1/audit").await.body, yard.get("/spend/logs").await.body);
         assert_eq!(Message::new(&ours).raw_at("/data/0/arguments"), kept);
         assert_eq!(Message::new(&theirs).raw_at("/0/metadata/mcp_tool_call_metadata/arguments"), kept);

@@ -187,3 +187,12 @@ async fn errors_about_the_gateways_own_hop_are_not_relayed() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_header_mismatch_without_a_refusing_status_is_not_sent_again() {
+    let mock = Mock::modern();
+    let yard =
+        serve_one(mock.fixed("relay", Reply::error(-32020, "Header mismatch")).entry(Transport::Stdio)).await;
+    reason(&yard.client(Door::MODERN).await.call("up-relay", json!({})).await);
+    assert_eq!(mock.requests("tools/call").len(), 1);
+}

@@ -127,3 +127,36 @@ async fn a_header_reaches_only_the_server_that_it_is_meant_for() {
     rest::call(&yard, "one", "echo", json!({})).header("x-mcp-dev-x-stage", "beta").send().await.expect(200);
     assert_eq!(last_call(&one).header("x-stage"), Some("beta"));
 }
+
+#[tokio::test]
+async fn a_header_for_a_longer_name_skips_the_shorter_wherever_each_was_defined() {
+    let mocks = [(); 3].map(|()| Mock::legacy());
+    let [git, hub, lab] = mocks.each_ref().map(|mock| mock.echo("echo"));
+    let servers = json!({"git": git.entry(Transport::Http), "git-hub": hub.entry(Transport::Http)});
+    let yard = serve(json!({"mcp_servers": servers})).await;
+    let stored = json!({"server_name": "lab", "transport": "http", "url": lab.url(), "mcp_access_groups": ["git-lab"]});
+    yard.post("/v1/mcp/server", stored).await.expect(201);
+    let dial = yard.dial(Door::LEGACY).header("x-mcp-git-x-own", "git");
+    let client =
+        dial.header("x-mcp-git-hub-x-own", "hub").header("x-mcp-git-lab-x-own", "lab").connect().await;
+    for (name, mock, own) in [("git", git, "git"), ("git-hub", hub, "hub"), ("lab", lab, "lab")] {
+        client.call(&format!("{name}-echo"), json!({})).await.text();
+        let call = last_call(mock);
+        assert_eq!(
+            [call.header("x-own"), call.header("hub-x-own"), call.header("lab-x-own")],
+            [Some(own), None, None]
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_old_secret_of_a_regenerated_key_still_names_its_user() {
+    let mock = Mock::legacy();
+    let settings =
+        json!({"identity_header": {"name": "X-User", "value_from": "user"}, "allow_all_keys": true});
+    let yard = serve_one(mock.echo("echo").entry_with(Transport::Http, settings)).await;
+    let old = yard.post("/key/generate", json!({"user_id": "ann"})).await.expect(200).json();
+    yard.post("/key/regenerate", json!({"key": old["key"], "grace_period": "1h"})).await.expect(200);
+    rest::call(&yard, "up", "echo", json!({})).key(old["key"].as_str().unwrap()).send().await.expect(200);
+    assert_eq!(last_call(&mock).header("x-user"), Some("ann"));
+}

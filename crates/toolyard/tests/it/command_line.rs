@@ -70,7 +70,7 @@ async fn stdio_writes_only_messages_and_stops_its_servers_when_its_input_closes(
 
 #[tokio::test]
 async fn stdio_with_a_url_carries_everything_to_a_running_gateway_under_its_key() {
-    for revision in [Revision::NEWEST_LEGACY, Revision::NEWEST] {
+    for (revision, path) in [(Revision::NEWEST_LEGACY, "/mcp"), (Revision::NEWEST, "/p/default")] {
         let (mock, hidden) = (Mock::legacy(), Mock::legacy());
         add_asking_tool(&mock).gated("slow");
         let servers =
@@ -80,7 +80,7 @@ async fn stdio_with_a_url_carries_everything_to_a_running_gateway_under_its_key(
             .without_env("TOOLYARD_MASTER_KEY")
             .env("TOOLYARD_KEY", ANN)
             .arg("--url")
-            .arg(yard.url("/mcp"));
+            .arg(yard.url(path));
         let client = desktop
             .stdio(revision)
             .capabilities(every_capability())
@@ -218,4 +218,16 @@ async fn files_kept_for_other_clients_work_as_they_are() {
         );
         assert_contains(yard.logs(), "broken");
     }
+}
+
+#[tokio::test]
+async fn a_first_start_that_fails_still_leaves_both_keys() {
+    let launch = launch().without_env("TOOLYARD_MASTER_KEY");
+    let database = launch.data_dir().join("toolyard.db");
+    std::fs::create_dir_all(&database).unwrap();
+    assert_ne!(launch.run(&["serve"]).await.code, Some(0));
+    std::fs::remove_dir(database).unwrap();
+    let yard = launch.serve().await;
+    let key = std::fs::read_to_string(yard.data_dir().join("client.key")).unwrap();
+    assert!(yard.dial(Door::LEGACY).key(key.trim()).connect().await.tool_names().await.is_empty());
 }

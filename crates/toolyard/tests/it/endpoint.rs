@@ -38,8 +38,10 @@ async fn a_path_offers_every_server_one_server_or_one_server_as_itself() {
             assert_eq!(one.call("notes-find", json!({})).await.text(), "note");
             assert_eq!(one.call("wiki-find", json!({})).await.code(), -32602);
         }
-        let narrowed = yard.dial(door).header("x-mcp-servers", "wiki").connect().await;
-        assert_eq!(narrowed.tool_names().await, ["wiki-find"]);
+        for names in ["wiki", "wiki,café"] {
+            let narrowed = yard.dial(door).header("x-mcp-servers", names).connect().await;
+            assert_eq!(narrowed.tool_names().await, ["wiki-find"]);
+        }
 
         let itself = yard.dial_at("/servers/notes/mcp", door).connect().await;
         assert_eq!(itself.greeting()["instructions"], "Take notes.");

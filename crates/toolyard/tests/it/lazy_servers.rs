@@ -99,3 +99,17 @@ async fn another_tenants_server_waits_for_its_first_listing_even_without_a_cache
     assert_eq!(tools(&yard).await, ["up-dropped", "up-kept"]);
     assert_eq!(mock.received().len(), before);
 }
+
+#[tokio::test]
+async fn a_list_that_was_cut_short_does_not_outlast_a_higher_limit() {
+    let mock = Mock::modern();
+    let mut config = one_server(lazy(mock.set(|options| options.page_size = 1), Transport::Stdio));
+    config["limits"]["pages"] = 1.into();
+    let mut yard = serve(config.clone()).await;
+    assert_eq!(yard.client(Door::MODERN).await.tool_names().await.len(), 1);
+    cached(&yard, "default", "note://a").await;
+    config["limits"]["pages"] = 2.into();
+    yard.rewrite_config(patient(config));
+    yard.restart().await;
+    assert_eq!(yard.client(Door::MODERN).await.tool_names().await, ["up-dropped", "up-kept"]);
+}

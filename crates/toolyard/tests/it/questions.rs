@@ -303,6 +303,23 @@ async fn a_server_that_asks_for_ever_is_stopped() {
 }
 
 #[tokio::test]
+async fn a_result_in_the_last_round_counts() {
+    let mock = Mock::modern();
+    mock.tool("long", |call| async move {
+        let round: u32 = call.params()["requestState"].as_str().map_or(0, |state| state.parse().unwrap());
+        let question = json!({"q": {"method": "elicitation/create", "params": form("Again?")}});
+        let state = (round + 1).to_string();
+        let asking =
+            json!({"resultType": "input_required", "inputRequests": question, "requestState": state});
+        if round == 32 { "done".into() } else { Reply::Result(asking) }
+    });
+    let yard = serve_one(mock.entry(Transport::Http)).await;
+    let dial = yard.dial(Door::LEGACY).capabilities(every_capability());
+    let client = dial.answering(|_, _| filled_in("yes")).connect().await;
+    assert_eq!(client.call("up-long", json!({})).await.text(), "done");
+}
+
+#[tokio::test]
 async fn a_round_that_carries_only_state_is_retried_for_a_legacy_client() {
     let mock = Mock::modern();
     mock.tool("poll", |call| async move {

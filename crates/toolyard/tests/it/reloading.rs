@@ -45,7 +45,7 @@ async fn only_what_changed_is_restarted() {
     let kept = [pids(&same), pids(&filtered)].concat();
     assert!(kept.len() == 2 && kept.iter().all(|pid| is_running(*pid)));
 
-    let report = yard.post("/v1/reload", json!({"force": true})).await.expect(200).json();
+    let report = yard.post("/v1/reload?force=True", json!({})).await.expect(200).json();
     assert_eq!(report["restarted"].as_array().unwrap().len(), 4);
     ended(&kept).await;
     assert_eq!(client.call("same-a", json!({})).await.text(), "{}");

@@ -16,6 +16,8 @@ const IN_HEADER: &str = "plum4header4orchard";
 const IN_URL: &str = "plum4query4orchard";
 const IN_ENV: &str = "plum4variable4orchard";
 const CALLERS: &str = "plum4caller4orchard";
+/// Only the name of its member can hide this one.
+const NEVER_GIVEN: &str = "plum4unknown4orchard";
 
 /// Everything secret that the server was given.
 fn blurt(call: &Call) -> String {
@@ -41,7 +43,8 @@ async fn a_secret_that_a_server_repeats_reaches_no_reply_log_or_file() {
         let (mock, refusing) = (Mock::of(era), Mock::of(era));
         mock.tool("fail", |call| async move { Reply::failure(&blurt(&call)) });
         mock.tool("error", |call| async move {
-            Reply::Error(json!({"code": -32000, "message": blurt(&call), "data": {"nested": [blurt(&call)]}}))
+            let data = json!({"nested": [blurt(&call)], blurt(&call): "a name", "password": NEVER_GIVEN});
+            Reply::Error(json!({"code": -32000, "message": blurt(&call), "data": data}))
         });
         mock.tool("log", |call| async move {
             call.log("error", &blurt(&call));
@@ -106,7 +109,7 @@ async fn a_secret_that_a_server_repeats_reaches_no_reply_log_or_file() {
         assert_contains(&replies, "blurted");
         assert_contains(&files, "stderr blurted");
         for (place, text) in [("a reply", replies), ("a file", files), ("the log", logs)] {
-            for secret in [STORED, IN_HEADER, IN_URL, IN_ENV, CALLERS, ANN, MASTER_KEY] {
+            for secret in [STORED, IN_HEADER, IN_URL, IN_ENV, CALLERS, NEVER_GIVEN, ANN, MASTER_KEY] {
                 if let Some(at) = text.find(secret) {
                     panic!(
                         "{place} holds {secret}: {:.500}",

@@ -90,7 +90,7 @@ async fn one_key_cannot_take_all_of_its_tenants_room() {
     let mock = Mock::legacy();
     let gate = mock.fixed("quick", "done").gated("slow");
     let mut config = one_server(mock.entry(Transport::Http));
-    config["keys"] = json!({"other": {"key": ACME, "object_permission": {"mcp_servers": ["up"]}}});
+    config["keys"]["other"] = json!({"key": ACME, "object_permission": {"mcp_servers": ["up"]}});
     config["limits"] = json!({"request_bytes": "1MiB", "request_memory": "4MiB"});
     let yard = serve(config).await;
     let call = |tool| rest::call(&yard, "up", tool, json!({"padding": "x".repeat(900 << 10)}));

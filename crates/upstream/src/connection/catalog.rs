@@ -271,7 +271,9 @@ impl Shared {
             let _saving = shared.saving.lock();
             let (info, listings) = {
                 let core = shared.lock();
-                (core.info.clone(), ListKind::ALL.map(|kind| core.catalog.last(kind)))
+                // A cut list would be read back as a whole one, and outlast a higher limit.
+                let whole = |kind| core.catalog.last(kind).filter(|listing| !listing.cut_short);
+                (core.info.clone(), ListKind::ALL.map(whole))
             };
             if let Some(info) = info {
                 cache.save(&shared.cache_key(), Entry { info, listings }.encode().as_bytes());

@@ -21,7 +21,7 @@ const INITIALIZE: &str = concat!(
 
 impl Client {
     /// Fails only if the URL plainly serves something else. Whatever is in doubt is left to the handshake.
-    /// Sends nothing for the old SSE transport or under `skip_preflight`.
+    /// Sends nothing for the old SSE transport, with a `Bearer`, or under `skip_preflight`.
     pub(crate) async fn preflight(&self) -> Result<(), NetError> {
         if !self.0.wants_preflight {
             return Ok(());

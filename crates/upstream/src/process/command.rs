@@ -15,6 +15,7 @@ use crate::config::StdioConfig;
 const INHERITED: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"];
 /// Files of trusted certificates. They hold no secret, and without them `npx` and `uvx` hang on many a company's network.
 const CERTIFICATES: &[&str] = &["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"];
+const MANIFESTS: &[&str] = &["package.json", "pyproject.toml", "setup.py", "deno.json", "Gemfile"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What a private home holds.
@@ -187,4 +188,9 @@ pub(crate) fn expand_home(path: &Path) -> PathBuf {
         .ok()
         .and_then(|rest| Some(env::home_dir()?.join(rest)))
         .unwrap_or_else(|| path.to_owned())
+}
+
+/// Whether a wall opens the whole of `folder` to a script beneath it.
+pub fn is_project(folder: &Path) -> bool {
+    MANIFESTS.iter().any(|manifest| folder.join(manifest).is_file())
 }

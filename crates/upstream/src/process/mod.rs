@@ -25,7 +25,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
 pub(crate) use child::Child;
 pub(crate) use command::expand_home;
-pub use named::is_project;
+pub use command::is_project;
 pub(crate) use screen::program_name;
 pub use screen::suspicious;
 

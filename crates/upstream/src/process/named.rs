@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::command::{Invocation, absolute, has_script_extension, real};
+use super::command::{Invocation, absolute, has_script_extension, is_project, real};
 use super::installation;
 use crate::config::Sandbox;
 
@@ -20,7 +20,6 @@ const PATH_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "VIRTUAL_ENV",
 ];
-const MANIFESTS: &[&str] = &["package.json", "pyproject.toml", "setup.py", "deno.json", "Gemfile"];
 /// How far below its manifest a script may lie, as in `dist/src/index.js`.
 const PROJECT_DEPTH: usize = 4;
 
@@ -78,11 +77,6 @@ fn is_installed(program: &Path) -> bool {
 fn project_of(script: &Path) -> Option<&Path> {
     let folders = script.ancestors().skip(1).take(PROJECT_DEPTH);
     folders.take_while(|folder| !is_common_ground(folder)).find(|folder| is_project(folder))
-}
-
-/// Whether a wall opens the whole of `folder` to a script beneath it.
-pub fn is_project(folder: &Path) -> bool {
-    MANIFESTS.iter().any(|manifest| folder.join(manifest).is_file())
 }
 
 /// The root, the user's home and folders like `/tmp` hold much that has nothing to do with a script in them.

@@ -1,5 +1,6 @@
 //! Keeps secrets out of errors and logs: those that a configuration holds, and text that looks like one.
 
+mod json;
 mod lent;
 mod patterns;
 #[cfg(test)]

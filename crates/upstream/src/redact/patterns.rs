@@ -76,17 +76,22 @@ fn url_userinfo(rest: &str) -> Option<Range<usize>> {
     (length > 0).then_some(3..3 + length)
 }
 
-/// The value of `"password": "…"`. A member called just `key` is usually a lookup key.
+/// A member called just `key` is usually a lookup key.
+pub(super) fn names_secret_member(name: &str) -> bool {
+    names_secret(name) && !name.eq_ignore_ascii_case("key")
+}
+
+/// The value of `"password": "…"`.
 fn json_member(word: &str, rest: &str) -> Option<Range<usize>> {
     let value = rest.strip_prefix(['"', '\''])?.strip_prefix(':')?.trim_start_matches(' ');
-    if !names_secret(word) || word.eq_ignore_ascii_case("key") {
+    if !names_secret_member(word) {
         return None;
     }
     let start = rest.len() - value.len() + 1;
     quoted(value).filter(|length| *length > 0).map(|length| start..start + length)
 }
 
-/// The length of what stands between the quote that opens `text` and its partner, or the end of the line.
+/// The length of what stands between the quote that opens `text` and its partner, or a line break.
 fn quoted(text: &str) -> Option<usize> {
     let quote = text.bytes().next().filter(|byte| matches!(byte, b'"' | b'\''))?;
     let mut escaped = false;

@@ -68,7 +68,7 @@ async fn connect(
         return stream.serve(attempt, deadline).await;
     }
     // A private connection's URL is tried so often that a failed handshake is check enough.
-    if !config.skip_preflight && !shared.options.exclusive {
+    if !shared.options.exclusive {
         preflight(attempt, config, deadline).await?;
     }
     let endpoint = Endpoint::new(client.clone(), client.url().clone());

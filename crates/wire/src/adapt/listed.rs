@@ -1,6 +1,6 @@
 //! The entries of the four lists. Strict clients refuse a whole list over one bad entry.
 
-use super::{edit_each, edit_member, members};
+use super::{edit_each, edit_member, members, references};
 use crate::routing::{BadMark, MirroredParam};
 use crate::{Era, Json, Kind, Object};
 
@@ -63,41 +63,13 @@ pub fn tool(tool: &mut Object, era: Era) -> Result<Vec<MirroredParam>, Unfit> {
     tool.set("inputSchema", input);
 
     // Legacy clients compile every output schema as they list, and give up on the list if one fails.
-    let is_usable = |output: &Json| {
-        output.member("type") == Some("object".into()) && references_resolve(output, output, 0)
-    };
+    let is_usable =
+        |output: &Json| output.member("type") == Some("object".into()) && references::resolve(output);
     if era == Era::Legacy && !tool.get("outputSchema").is_none_or(is_usable) {
         tool.remove("outputSchema");
     }
     edit_member(tool, "outputSchema", |output| tidy_schema(output, era));
     Ok(mirrored)
-}
-
-fn references_resolve(root: &Json, schema: &Json, depth: usize) -> bool {
-    let mentions = |json: &Json, word: &str| memchr::memmem::find(json.as_bytes(), word.as_bytes()).is_some();
-    // With names of its own for its parts, a schema cannot be judged by pointers alone.
-    if !mentions(schema, "\"$ref\"")
-        || (depth == 0 && (mentions(root, "\"$anchor\"") || mentions(root, "\"$id\"")))
-    {
-        return true;
-    }
-    let resolves = |reference: &str| {
-        let Some(pointer) = reference.strip_prefix('#') else { return false };
-        let step = |holder: Json, key: &str| match holder.as_array() {
-            Some(items) => items.get(key.parse::<usize>().ok()?).cloned(),
-            None => holder.member(&key.replace("~1", "/").replace("~0", "~")),
-        };
-        pointer.contains('%') || pointer.split('/').skip(1).try_fold(root.clone(), step).is_some()
-    };
-    let within =
-        |inner: &Json| depth < crate::DEFAULT_MAX_DEPTH && references_resolve(root, inner, depth + 1);
-    match schema.as_object() {
-        Some(keywords) => keywords.iter().all(|(keyword, value)| match value.as_str() {
-            Some(reference) => keyword != "$ref" || resolves(&reference),
-            None => within(value),
-        }),
-        None => schema.as_array().iter().flatten().all(within),
-    }
 }
 
 fn admits_an_object(schema: &Object) -> bool {

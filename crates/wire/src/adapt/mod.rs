@@ -6,6 +6,7 @@
 mod listed;
 mod members;
 mod question;
+mod references;
 mod result;
 #[cfg(test)]
 mod tests;

@@ -113,6 +113,22 @@ fn members_that_would_cost_a_client_the_whole_list_are_mended() {
 }
 
 #[test]
+fn every_one_of_very_many_references_is_followed() {
+    let members = |value: &dyn Fn(u32) -> String| {
+        (0..20_000).map(|n| format!(r#""n{n}":{}"#, value(n))).collect::<Vec<_>>().join(",")
+    };
+    let definitions = members(&|_| r#"{"anyOf":[{}]}"#.into());
+    for (shift, kept) in [(0, true), (1, false)] {
+        let properties = members(&|n| format!(r##"{{"$ref":"#/$defs/n{}/anyOf/0"}}"##, n + shift));
+        let output =
+            format!(r#"{{"type":"object","properties":{{{properties}}},"$defs":{{{definitions}}}}}"#);
+        let mut listed = object(&format!(r#"{{"outputSchema":{output}}}"#));
+        tool(&mut listed, Era::Legacy).unwrap();
+        assert_eq!(listed.get("outputSchema").is_some(), kept);
+    }
+}
+
+#[test]
 fn a_legacy_client_gets_no_schema_that_it_cannot_compile() {
     for (reference, kept) in [("#/$defs/a", true), ("#", true), ("#/$defs/b", false), ("other.json", false)] {
         let output = format!(

@@ -83,6 +83,16 @@ impl Object {
         self.put(key, value.into(), || Key::Quoted(key.into()));
     }
 
+    /// Adds the members of `other` at the end, in place of any with their keys. Unlike an `insert` of each, this
+    /// takes linear time.
+    #[doc(hidden)]
+    pub fn merge(&mut self, other: &Object) {
+        let names: HashSet<_> = other.iter().map(|(name, _)| name).collect();
+        self.retain(|name, _| !names.contains(name));
+        self.members.extend(other.iter().map(|(name, value)| (Key::Quoted((&*name).into()), value.clone())));
+        self.intact &= other.is_empty();
+    }
+
     #[must_use]
     pub fn with(mut self, key: &'static str, value: impl Into<Json>) -> Object {
         self.set(key, value);

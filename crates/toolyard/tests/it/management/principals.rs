@@ -327,3 +327,15 @@ async fn toolsets_and_access_groups_grant_until_they_are_deleted() {
     assert_eq!(member.tools().await, [""; 0]);
     assert_eq!(admin.read("/v1/access_group").await, json!([]));
 }
+
+#[tokio::test]
+async fn a_huge_key_is_not_remembered_once_deleted() {
+    let site = Site::sqlite().await;
+    let admin = site.master();
+    for (alias, size) in [("small", 100), ("huge", 100_000)] {
+        admin.key(json!({"key_alias": alias, "metadata": {"note": "x".repeat(size)}})).await;
+        admin.ok("/key/delete", json!({"key_aliases": [alias]})).await;
+    }
+    let listed = admin.read("/key/list?status=deleted&return_full_object=true").await;
+    assert_eq!(column(&listed["keys"], "key_alias"), ["small"]);
+}

@@ -232,6 +232,14 @@ async fn the_address_guard_goes_by_who_wrote_the_url() {
     admin.edit("ours", json!({"url": theirs.url()})).await.expect(202);
     assert_eq!(admin.call("ours-add", three_and_five()).await, None);
     assert_eq!(theirs.received().len(), 0);
+
+    // The operator has not seen the admin's other URLs unless they come with the new one.
+    let token_url = "http://tokens.invalid/";
+    admin.register("both", &theirs, json!({"token_url": token_url})).await;
+    master.edit("both", json!({"url": format!("{}/", theirs.url())})).await.expect(202);
+    assert_eq!(master.call("both-add", three_and_five()).await, None);
+    master.edit("both", json!({"url": theirs.url(), "token_url": token_url})).await.expect(202);
+    assert_eq!(master.call("both-add", three_and_five()).await.as_deref(), Some("8"));
 }
 
 #[tokio::test]

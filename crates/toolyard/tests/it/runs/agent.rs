@@ -3,7 +3,7 @@
 use toolyard_testkit::{Ending, HttpReply, List, MODEL_KEY, Received, Reply, text_result};
 
 use super::*;
-use crate::support::{BOB, launch};
+use crate::support::{BOB, assert_contains, launch};
 
 fn offered(request: &Received) -> Vec<&str> {
     let tools = request["tools"].as_array().into_iter().flatten();
@@ -266,4 +266,26 @@ async fn a_refusal_of_many_tools_names_the_ways_to_fewer() {
     rig.model.intercept(|_| Some(HttpReply::json(400, json!({"error": {"message": "array too long"}}))));
     let failed = rig.run(json!({"input": "hi"})).await.reaches("failed").await.to_string();
     assert!(failed.contains("array too long") && failed.contains("tool_search"), "{failed}");
+}
+
+#[tokio::test]
+async fn a_users_models_list_does_not_excuse_a_teams_key_from_its_own() {
+    let yard = serve(json!({})).await;
+    let user = json!({"user_id": "ann", "user_role": "internal_user", "models": ["small"], "auto_create_key": false});
+    yard.post("/user/new", user).await.expect(200);
+    let team = json!({"team_id": "crew", "members_with_roles": [{"user_id": "ann", "role": "admin"}]});
+    yard.post("/team/new", team).await.expect(200);
+    let like = |models: &[&str]| json!({"user_id": "ann", "team_id": "crew", "models": models});
+    let key = yard.post("/key/generate", like(&["small"])).await.expect(200).json();
+    let make =
+        |body: Value| yard.http("POST", "/key/generate").key(key["key"].as_str().unwrap()).json(body).send();
+    make(like(&["small"])).await.expect(200);
+    assert_contains(make(like(&[])).await.expect(403).body, "models");
+}
+
+#[tokio::test]
+async fn an_answer_that_the_token_limit_cut_off_fails_the_run() {
+    let rig = Rig::start().await;
+    rig.model.intercept(|_| Some(Model::stream([json!({"content": "The answer i"})], "length")));
+    assert_contains(rig.run(json!({"input": "hi"})).await.reaches("failed").await, "max_tokens");
 }
