@@ -84,8 +84,9 @@ async fn each_sslmode_checks_what_it_says() {
     let pem = include_bytes!("version-1.pem");
     let old_key = KeyPair::try_from(&PrivatePkcs8KeyDer::from_pem_slice(pem).unwrap()).unwrap();
     let old = CertificateDer::from_pem_slice(pem).unwrap();
+    let thiefs = KeyPair::generate_for(old_key.algorithm()).unwrap();
     let (version_1, stolen) =
-        (relay(&site, Some((&old, &old_key))).await, relay(&site, Some((&old, &key))).await);
+        (relay(&site, Some((&old, &old_key))).await, relay(&site, Some((&old, &thiefs))).await);
     let clear = relay(&site, None).await;
     for (server, query, refusal) in [
         (&named, "", None),
