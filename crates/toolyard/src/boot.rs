@@ -68,16 +68,14 @@ pub(crate) async fn boot(options: &Options) -> anyhow::Result<Booted> {
         Some(given) => (given.clone(), false),
         None => folder.key_or_new(MASTER_KEY)?,
     };
-    if is_new {
-        folder.key_or_new(CLIENT_KEY)?;
-    }
+    let is_client_new = is_new && folder.key_or_new(CLIENT_KEY)?.1;
     let store = open_store(location, &config.settings, &folder).await.inspect_err(|error| {
         // Keys that were made for a database which has its own would only mislead.
         let is_wrong = error
             .downcast_ref()
             .is_some_and(|error: &toolyard_store::Error| error.kind() == ErrorKind::WrongSecret);
-        if is_new && is_wrong {
-            for name in [MASTER_KEY, CLIENT_KEY] {
+        for (name, is_made) in [(MASTER_KEY, is_new), (CLIENT_KEY, is_client_new)] {
+            if is_made && is_wrong {
                 let _ = std::fs::remove_file(folder.path().join(name));
             }
         }

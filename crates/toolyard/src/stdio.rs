@@ -69,7 +69,7 @@ pub(crate) async fn run(mut options: Options) -> anyhow::Result<ExitCode> {
 /// A gateway whose one server is the other gateway, shown as itself.
 async fn bridge(options: &Options, url: &str) -> anyhow::Result<(Arc<Gateway>, Access)> {
     let base = url.trim_end_matches('/');
-    let is_endpoint = base.split(['/', '?']).skip(3).any(|segment| segment == "mcp");
+    let is_endpoint = base.split(['/', '?']).skip(3).any(|segment| matches!(segment, "mcp" | "sse"));
     let url = if is_endpoint { base.to_owned() } else { format!("{base}/mcp") };
     let folder = options.boot.folder.find()?;
     // The gateway announces itself by number, and `localhost` may also mean another program's IPv6 address.

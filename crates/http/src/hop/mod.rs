@@ -16,7 +16,7 @@ use http::{Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use toolyard_gateway::Access;
 use toolyard_gateway::replicas::{ERRAND_PATH, HOP_HEADER, Need, Place, ReplicaId, SERVED, Undelivered};
-use toolyard_policy::TenantId;
+use toolyard_policy::{KeyHash, Subject, TenantId};
 
 pub(crate) use forward::lost_request;
 
@@ -99,12 +99,14 @@ async fn serve(
         Some(Box::new(Passage { method, uri, headers, peer, has_hopped: first_peer.is_some(), body: None }));
 
     // Only a run's owner can let its token in.
-    let token = authenticate::presented_key(&head.headers).and_then(|key| app.gateway().read_run_token(key));
-    if let Some((tenant, run, began)) = token {
+    let token = authenticate::presented_key(&head.headers)
+        .and_then(|key| Some((app.gateway().read_run_token(key)?, Subject::Key(KeyHash::of(key)))));
+    if let Some(((tenant, run, began), key)) = token {
         let access = Stranger { headers: head.headers, peer, tenant: None };
         let mut visit =
             Incoming { app: app.clone(), access, param: String::new(), uri: head.uri.clone(), body, passage };
-        if let Err(unread) = visit.bytes_for(|_| Owner { tenant: Some(tenant.clone()), key: None }).await {
+        if let Err(unread) = visit.bytes_for(|_| Owner { tenant: Some(tenant.clone()), key: Some(key) }).await
+        {
             return Rejection::from(unread).into_response();
         }
         (head.headers, body, passage) = (visit.access.headers, visit.body, visit.passage);

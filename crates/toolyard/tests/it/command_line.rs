@@ -227,7 +227,14 @@ async fn a_first_start_that_fails_still_leaves_both_keys() {
     std::fs::create_dir_all(&database).unwrap();
     assert_ne!(launch.run(&["serve"]).await.code, Some(0));
     std::fs::remove_dir(database).unwrap();
-    let yard = launch.serve().await;
-    let key = std::fs::read_to_string(yard.data_dir().join("client.key")).unwrap();
+    let mut yard = launch.serve().await;
+    let file = yard.data_dir().join("client.key");
+    let key = std::fs::read_to_string(&file).unwrap();
     assert!(yard.dial(Door::LEGACY).key(key.trim()).connect().await.tool_names().await.is_empty());
+
+    // Nor does a later one take a key that it did not make.
+    yard.stop(process::Signal::TERM).await;
+    std::fs::remove_file(yard.data_dir().join("master.key")).unwrap();
+    assert_ne!(yard.run(&["serve"]).await.code, Some(0));
+    assert_eq!(std::fs::read_to_string(file).unwrap(), key);
 }

@@ -43,7 +43,7 @@ async fn a_secret_that_a_server_repeats_reaches_no_reply_log_or_file() {
         let (mock, refusing) = (Mock::of(era), Mock::of(era));
         mock.tool("fail", |call| async move { Reply::failure(&blurt(&call)) });
         mock.tool("error", |call| async move {
-            let data = json!({"nested": [blurt(&call)], blurt(&call): "a name", "password": NEVER_GIVEN});
+            let data = json!({"nested": [blurt(&call), {"password": "is too short"}], blurt(&call): "a name", "password": NEVER_GIVEN});
             Reply::Error(json!({"code": -32000, "message": blurt(&call), "data": data}))
         });
         mock.tool("log", |call| async move {
@@ -107,6 +107,7 @@ async fn a_secret_that_a_server_repeats_reaches_no_reply_log_or_file() {
 
         let (files, logs) = (contents(&yard.data_dir()), yard.logs() + &yard.stdout());
         assert_contains(&replies, "blurted");
+        assert_contains(&replies, "is too short");
         assert_contains(&files, "stderr blurted");
         for (place, text) in [("a reply", replies), ("a file", files), ("the log", logs)] {
             for secret in [STORED, IN_HEADER, IN_URL, IN_ENV, CALLERS, NEVER_GIVEN, ANN, MASTER_KEY] {

@@ -2,7 +2,7 @@
 
 use toolyard_wire::{Json, Kind};
 
-use super::{MASK, Redactor, patterns};
+use super::{MASK, MIN_SECRET_CHARS, Redactor, patterns};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {
@@ -40,7 +40,7 @@ impl Redactor {
                 object.edit_values(|name, member| {
                     let is_secret = reach == Reach::All
                         && patterns::names_secret_member(name)
-                        && member.as_str().is_some_and(|text| !text.is_empty());
+                        && member.as_str().is_some_and(|text| may_be_secret(&text));
                     if is_secret { Some(MASK.into()) } else { self.walk(member, reach) }
                 });
                 object.is_edited().then(|| object.into())
@@ -54,4 +54,9 @@ impl Redactor {
             _ => None,
         }
     }
+}
+
+/// Under a name such as `password` or `sort_key`, errors also put sentences and short words, which a caller needs.
+fn may_be_secret(text: &str) -> bool {
+    text.len() >= MIN_SECRET_CHARS && !text.contains(char::is_whitespace)
 }
