@@ -70,6 +70,8 @@ pub enum Ending {
 
 struct Meta {
     members: Object,
+    /// Their keys, each as [`folded`] gives it.
+    keys: HashSet<String>,
     redactor: OnceLock<Arc<Redactor>>,
 }
 
@@ -170,9 +172,8 @@ impl Run {
         if own.is_empty() {
             return;
         }
-        let ours: HashSet<String> = own.iter().map(|(key, _)| folded(&key).collect()).collect();
         meta::edit(params, |meta| {
-            meta.retain(|key, _| !ours.contains(&folded(key).collect::<String>()));
+            meta.retain(|key, _| !self.meta.keys.contains(&folded(key).collect::<String>()));
             if forward {
                 meta.merge(own);
             }
@@ -197,6 +198,11 @@ impl Run {
 }
 
 impl Meta {
+    fn new(members: Object) -> Meta {
+        let keys = members.iter().map(|(key, _)| folded(&key).collect()).collect();
+        Meta { members, keys, redactor: OnceLock::new() }
+    }
+
     fn redactor(&self) -> &Arc<Redactor> {
         self.redactor.get_or_init(|| {
             let (mut values, mut unopened) = (Vec::new(), vec![self.members.to_json()]);
@@ -266,7 +272,7 @@ impl Tenant {
         caller.run = Some(rights.clone());
         let (meta, ended) = match &parent {
             Some(parent) => (parent.meta.clone(), parent.ended.child_token()),
-            None => (Arc::new(Meta { members: meta, redactor: OnceLock::new() }), CancellationToken::new()),
+            None => (Arc::new(Meta::new(meta)), CancellationToken::new()),
         };
         let (calls, ending) = (calls.into(), OnceLock::new());
         let run =

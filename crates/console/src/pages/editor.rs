@@ -7,8 +7,7 @@ use askama::Template;
 use http::StatusCode;
 use jiff::Timestamp;
 use toolyard_admin::{Error, Secrecy, annotate, new_id, notes};
-use toolyard_config::parse_duration;
-use toolyard_config::period_as_duration;
+use toolyard_config::{parse_duration, period_as_duration};
 use toolyard_policy::{KeyHash, Principal, PrincipalId, Role, Snapshot};
 
 use super::catalogue::Catalogue;

@@ -168,14 +168,12 @@ async fn await_approval(
     entry: &Entry<'_>,
 ) -> Result<(), Failure> {
     approval::obtain(access, call, target, entry.started).await?;
-    let arguments = call.params.present("arguments");
-    with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))
+    authorize_call(access, call, target)
 }
 
 /// For a call that waited while the tenant was edited.
 async fn decide_again(access: &Access, call: &Call, target: &Target) -> Result<(), Failure> {
-    let arguments = call.params.present("arguments").filter(|_| call.kind == CallKind::Tool);
-    with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))?;
+    authorize_call(access, call, target)?;
     let now = access.tenant.state().server_by_id(target.server.id()).cloned();
     if now.as_ref().is_some_and(|now| !now.config().enabled) {
         return Err(Failure::Server(Trouble::Disabled));
@@ -196,6 +194,12 @@ async fn decide_again(access: &Access, call: &Call, target: &Target) -> Result<(
 /// Whether the caller may use `target` at this moment.
 pub(crate) fn authorize(access: &Access, target: &Target) -> Result<(), Failure> {
     with_permit(access, target, |_, _| Ok(()))
+}
+
+/// As [`authorize`], and with these arguments.
+fn authorize_call(access: &Access, call: &Call, target: &Target) -> Result<(), Failure> {
+    let arguments = call.params.present("arguments").filter(|_| call.kind == CallKind::Tool);
+    with_permit(access, target, |_, permit| check_arguments(permit, target.own_name(), arguments))
 }
 
 fn with_permit<T>(

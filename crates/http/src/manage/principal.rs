@@ -6,8 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use toolyard_admin::{Error, Fields, Result, annotate, budget_period, notes, server_rates_as_sent};
-use toolyard_config::parse_duration;
-use toolyard_config::period_as_duration;
+use toolyard_config::{parse_duration, period_as_duration};
 use toolyard_policy::{Grant, MemberRole, Principal, PrincipalId, Snapshot};
 
 use super::merged;

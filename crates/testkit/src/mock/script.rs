@@ -173,6 +173,20 @@ impl Mock {
         self
     }
 
+    /// Makes each request of this method wait until the gate is open, and then answers it as usual.
+    pub fn hold(&self, method: &str) -> Gate {
+        let gate = Gate::new();
+        let held = gate.clone();
+        self.on(method, move |_| {
+            let gate = held.clone();
+            async move {
+                gate.wait().await;
+                Reply::Usual
+            }
+        });
+        gate
+    }
+
     /// Sees each HTTP request first, and may answer it. Replaces any earlier one; must not call this mock.
     pub fn intercept(
         &self,

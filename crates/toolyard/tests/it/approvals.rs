@@ -4,8 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 use toolyard_testkit::process::Signal;
 use toolyard_testkit::{
-    Client, Door, Gate, HttpReply, HttpResponse, List, Mock, Reply, Revision, Transport, Value, Yard,
-    eventually, json,
+    Client, Door, HttpReply, HttpResponse, List, Mock, Revision, Transport, Value, Yard, eventually, json,
 };
 
 use crate::audit::records;
@@ -140,15 +139,7 @@ async fn a_new_need_for_approval_holds_for_a_call_whose_server_is_starting() {
     let mut yard = serve(config.clone()).await;
     yard.client(Door::LEGACY).await.call("up-look", json!({})).await.text();
     yard.restart().await;
-    let (gate, handshakes) = (Gate::new(), mock.requests("initialize").len());
-    let held = gate.clone();
-    mock.on("initialize", move |_| {
-        let gate = held.clone();
-        async move {
-            gate.wait().await;
-            Reply::Usual
-        }
-    });
+    let (gate, handshakes) = (mock.hold("initialize"), mock.requests("initialize").len());
     let client = yard.client(Door::LEGACY).await;
     let call = client.begin_call("up-write", json!({}));
     mock.wait_for(handshakes + 1, "initialize").await;
@@ -446,18 +437,11 @@ async fn an_edit_binds_a_call_that_still_waits_for_its_server() {
     let edits = [
         (json!({"require_approval": ["write"]}), "changed while the call waited"),
         (json!({"allowed_params": {"write": ["other"]}}), "text"),
-        (json!({"enabled": false}), ""),
+        (json!({"enabled": false}), "disabled"),
     ];
     for (edit, refusal) in edits {
-        let (mock, gate) = (tools(Mock::legacy()), Gate::new());
-        let held = gate.clone();
-        mock.on("tools/list", move |_| {
-            let held = held.clone();
-            async move {
-                held.wait().await;
-                Reply::Usual
-            }
-        });
+        let mock = tools(Mock::legacy());
+        let gate = mock.hold("tools/list");
         // Only the caller has a credential, so a listing shows that the call has arrived.
         let entry = |mut more: Value| {
             more["auth_type"] = "bearer_token".into();

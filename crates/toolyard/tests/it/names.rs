@@ -146,17 +146,7 @@ async fn aliases_prefixes_and_the_hermes_style_shape_names() {
 async fn a_bare_name_never_moves_to_a_server_that_comes_later() {
     let (late, early) = (naming_itself("a", &["t"]), naming_itself("b", &["t"]));
     let lookalike = naming_itself("c", &["b-t"]);
-    let gate = toolyard_testkit::Gate::default();
-    late.on("tools/list", {
-        let gate = gate.clone();
-        move |_| {
-            let gate = gate.clone();
-            async move {
-                gate.wait().await;
-                toolyard_testkit::Reply::Usual
-            }
-        }
-    });
+    let gate = late.hold("tools/list");
     let entry = |mock: &Mock| mock.entry_with(Transport::Stdio, json!({"prefix": ""}));
     let yard =
         serve(json!({"mcp_servers": {"a": entry(&late), "b": entry(&early), "c": entry(&lookalike)}})).await;

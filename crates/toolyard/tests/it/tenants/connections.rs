@@ -1,7 +1,7 @@
 //! One owner for each connection, from discovery to teardown.
 
 use toolyard_testkit::process::Signal;
-use toolyard_testkit::{Gate, HttpReply, List, Reply};
+use toolyard_testkit::{HttpReply, List};
 
 use super::*;
 use crate::support::{assert_contains, assert_lacks, reason};
@@ -43,15 +43,8 @@ async fn each_tenant_sees_and_reaches_only_its_own_tools() {
 
 #[tokio::test]
 async fn a_server_that_is_still_connecting_holds_up_no_namesake() {
-    let (a, b, gate) = (github(), github(), Gate::new());
-    let held = gate.clone();
-    a.on("initialize", move |_| {
-        let gate = held.clone();
-        async move {
-            gate.wait().await;
-            Reply::Usual
-        }
-    });
+    let (a, b) = (github(), github());
+    let gate = a.hold("initialize");
     let yard = stdio_pair(Source::ProfilesDir, &a, &b).serve().await;
     a.wait_for(1, "initialize").await;
     assert_eq!(admin(&yard, "b").who().await.token, token("b"));
